@@ -1,0 +1,51 @@
+"""rlshap: Shapley values for reinforcement-learning agents, and how far to trust them."""
+
+from importlib import import_module
+from typing import Any
+
+from rlshap.errors import RlshapError, SetupError
+
+# Imported on first use, so that `--help`, workers and `open_run` do not wait for torch.
+_HOMES = {
+    "Agent": "agents.agent",
+    "load_agent": "agents.load",
+    "collect": "rollouts.collect",
+    "read_log": "logs.read",
+    "explain": "explanation.explain",
+    "to_shap": "explanation.export",
+    "check": "checks.setup",
+    "importance": "studies.importance",
+    "background_study": "studies.background",
+    "blind": "studies.blinding",
+    "agreement": "studies.agreement",
+    "timeline": "studies.timeline",
+    "explain_return": "studies.returns",
+    "interactions": "studies.interactions",
+    "deletion_curves": "studies.deletion",
+    "select_sensors": "studies.sensors",
+    "off_distribution": "studies.realism",
+    "compare": "studies.comparison",
+    "record_videos": "rollouts.video",
+    "train": "training",
+    "audit": "jobs.audit",
+    "retrain": "jobs.retrain",
+    "reproduce": "jobs.reproduce",
+    "write_report": "report.page",
+    "open_run": "runs.folder",
+    "compute": "parallel",
+}
+__all__ = ["RlshapError", "SetupError", "plots", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("rlshap.plots")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("rlshap")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'rlshap' has no attribute {name!r}")
+    return getattr(import_module(f"rlshap.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""Checkpoint, module, ONNX file or callable → one Agent."""

@@ -1,0 +1,110 @@
+"""A policy as a function from rows to outputs, whatever computes it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlshap.errors import RlshapError
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Function(ABC):
+    """Maps a NumPy array (row, input) to one of (row, output)."""
+
+    dtype: type[np.floating] | None = None  # what it computes in; None if it follows its input
+    batch = 2048  # rows a call, such that a layer's activations stay in the cache
+    thread_safe = True
+    narrows = False  # whether `narrowed` can do anything
+
+    @abstractmethod
+    def __call__(self, rows: np.ndarray) -> np.ndarray: ...
+
+    def original(self, rows: np.ndarray) -> np.ndarray:
+        """The same outputs without any tuning."""
+        return self(rows)
+
+    def tune(self, rows: np.ndarray) -> None:  # noqa: B027
+        """Prepare a faster forward pass, and keep it only if it agrees with the original on these rows."""
+
+    def narrowed(self, probes: np.ndarray) -> "Function":
+        """A cheaper function with the same outputs on the probes."""
+        return self
+
+    def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
+        return None
+
+    def in_batches(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([self(rows[start : start + self.batch].copy()) for start in range(0, len(rows), self.batch)])
+
+
+class PythonFunction(Function):
+    """A user's callable. It is never called from two threads, and its exceptions become messages."""
+
+    batch = 4096
+    thread_safe = False
+
+    def __init__(self, call: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.call = call
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        try:
+            return self.call(rows)
+        except RlshapError:
+            raise
+        except Exception as error:
+            raise policy_failed(error, rows.shape) from error
+
+
+def policy_failed(error: Exception, shape: tuple[int, ...]) -> RlshapError:
+    return RlshapError(
+        f"The policy raised {type(error).__name__} on {shape[0]} observations of {shape[1]} inputs: {error}. "
+        "Check that these are the observations it was made for."
+    )
+
+
+@dataclass
+class Finished(Function):
+    """A function, then `finish`: indexing and clipping that work on arrays and on tensors."""
+
+    inner: Function
+    finish: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        self.dtype, self.batch = self.inner.dtype, self.inner.batch
+
+    @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return self.inner.thread_safe
+
+    @property
+    def narrows(self) -> bool:  # type: ignore[override]
+        return self.inner.narrows
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.finish(self.inner(rows))
+
+    def original(self, rows: np.ndarray) -> np.ndarray:
+        return self.finish(self.inner.original(rows))
+
+    def tune(self, rows: np.ndarray) -> None:
+        self.inner.tune(rows)
+
+    def narrowed(self, probes: np.ndarray) -> Function:
+        return Finished(self.inner.narrowed(probes), self.finish)
+
+    def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
+        inner = self.inner.on_gpu(device)
+        return None if inner is None else lambda rows: self.finish(inner(rows))
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Equal but for float32 rounding, judged for each output by its own size."""
+    if first.shape != second.shape:
+        return False
+    size = np.abs(second).max(0)
+    return bool(np.allclose(first, second, rtol=0, atol=2e-4 * size + 2e-6 * size.max() + 1e-12))

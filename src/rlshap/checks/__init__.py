@@ -1,0 +1,1 @@
+"""Catching wrong set-ups before they are explained."""

@@ -1,0 +1,62 @@
+"""Errors that a user can fix, and the few argument checks that every layer needs."""
+
+import importlib
+import math
+import numbers
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+
+
+class RlshapError(Exception):
+    """Something the user can fix. The message names the cause and the remedy."""
+
+
+class SetupError(RlshapError):
+    """A set-up check found a fault that would make the explanation wrong."""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise RlshapError(
+            f"This needs the package {module}, which could not be imported ({error}). "
+            f"Install rlshap with its [{extra}] extra."
+        ) from error
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Turns whatever a damaged file makes a parser raise into one message."""
+    try:
+        yield
+    except RlshapError:
+        raise
+    except Exception as error:
+        raise RlshapError(
+            f"{path} cannot be read as {what} ({type(error).__name__}: {str(error)[:200]}). It is truncated, "
+            "damaged or of another kind: save or download it again."
+        ) from error
+
+
+def check_count(name: str, value: object, least: int = 1, most: int = 10**9) -> None:
+    """Refuse anything but a whole number in the closed range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        raise RlshapError(f"{name} is {value!r}. Give a whole number from {least:,} to {most:,}.")
+
+
+def check_seed(seed: object) -> None:
+    check_count("seed", seed, 0, 2**32 - 1)
+
+
+def check_positive(name: str, value: object, *, zero: bool = False) -> None:
+    if not isinstance(value, numbers.Real) or not (0 < float(value) < math.inf or (zero and value == 0)):
+        raise RlshapError(f"{name} is {value!r}. Give a positive number.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise RlshapError(f"{name} is {value!r}. Choose one of: {', '.join(choices)}.")

@@ -1,0 +1,1 @@
+"""Agent + states + background → a Dataset of Shapley values."""

@@ -1,0 +1,188 @@
+"""Runs the estimators on a Function: on all cores or on a GPU, one batch of states at a time."""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from rlshap.agents.functions import Function
+from rlshap.errors import RlshapError
+from rlshap.parallel import Arrays, resources, run_tasks
+from rlshap.progress import advancer
+from rlshap.shapley.conditional import Mixture
+from rlshap.shapley.design import REPLICATES
+from rlshap.shapley.estimate import Crew, Estimate, exact, kernel_shap
+from rlshap.shapley.influence import block_variance
+from rlshap.shapley.masking import ConditionalGame, MaskingGame, Model
+from rlshap.shapley.sampling import sample
+from rlshap.shapley.strata import order_rows
+
+METHODS = ("auto", "exact", "kernel")
+MOST_STATES = 1024  # in a batch; they share their work
+STACK_CELLS = 2**24
+GPU_BATCH = 2**20
+
+
+def chosen_device() -> torch.device:
+    name = resources().device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name != "cpu" and not (name.startswith("cuda") and torch.cuda.is_available()):
+        found = "torch finds no CUDA device here" if name.startswith("cuda") else "only cpu and cuda are supported"
+        raise RlshapError(f"device is {name!r}, but {found}. Use cpu.")
+    return torch.device(name)
+
+
+@dataclass(frozen=True)
+class Batch:
+    index: int
+    states: np.ndarray
+
+    def __str__(self) -> str:
+        return f"batch {self.index} of the states"
+
+
+@dataclass
+class Problem:
+    """What all batches share. `owner` gives each input's feature, and `blocks` each row's episode.
+
+    `unit` (output) is what the tolerance is measured in. Calling a Problem solves one batch.
+    """
+
+    function: Function
+    background: np.ndarray
+    weights: np.ndarray
+    owner: np.ndarray
+    unit: np.ndarray
+    seed: tuple[int, ...]
+    tolerance: float = 0.01
+    budget: float = math.inf
+    method: str = "auto"
+    mixture: Mixture | None = None
+    blocks: np.ndarray | None = None
+
+    def solve(self, states: np.ndarray, identity: object = None) -> Arrays:
+        """`shap`, `stderr`, `base` and `prediction` of all states; `evaluations` and `exact` of each batch;
+        and the variances of Eq. 4 that come from the estimator and from the background, for each feature."""
+        cells = (1 + REPLICATES) * (self.owner.max() + 1) * len(self.unit)
+        parts = np.array_split(states, -(-len(states) // int(np.clip(STACK_CELLS // cells, 1, MOST_STATES))))
+        batches = [Batch(index, part) for index, part in enumerate(parts)]
+        known = identity, self.background, self.weights, self.owner, self.unit, self.seed, self.tolerance, self.method
+        results = run_tasks(self, batches, label="Explaining", identity=known, threaded=True)
+        joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+        share = np.array([len(part) for part in parts]) / len(states)
+        # Batches have designs of their own, but one background.
+        return joined | {"estimator": share**2 @ joined["estimator"], "background": share @ joined["background"]}
+
+    def __call__(self, batch: Batch) -> Arrays:
+        return self.solve_batch(batch.index, batch.states)
+
+    def solve_batch(self, index: int, states: np.ndarray) -> Arrays:
+        rng = np.random.default_rng([*self.seed, index])
+        live = self._live(states)
+        features, outputs = len(live), len(self.unit)
+        shap, stderr = np.zeros((2, len(states), features, outputs))
+        variances = np.zeros((2, 1, features))
+        with self.playing(states, live) as (game, crew):
+            estimate = self._estimate(game, rng, crew) if live.any() else None
+            if estimate:
+                shap[:, live], stderr[:, live] = estimate.values.cpu().numpy(), estimate.stderr.cpu().numpy()
+                if not np.isfinite(shap + stderr).all():
+                    raise not_finite()
+                variances[:, 0, live] = self._importance_variances(game, estimate, rng)
+            base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
+            crew.report(1)
+        counts = {"evaluations": np.array([estimate.queries if estimate else 0]), "exact": np.array([not estimate or estimate.exact])}
+        errors = {"estimator": variances[0], "background": variances[1]}
+        return {"shap": shap, "stderr": stderr, "base": base, "prediction": prediction} | counts | errors
+
+    def _live(self, states: np.ndarray) -> np.ndarray:
+        """Features with an input that varies at all. The others are worth exactly zero, and sit out."""
+        first = self.background[0]
+        varies = (self.background != first).any(0) | (states[:, : len(first)] != first).any(0)
+        return np.bincount(self.owner, varies) > 0
+
+    def _estimate(self, game: MaskingGame, rng: np.random.Generator, crew: Crew) -> Estimate:
+        if self.method == "exact" or self.tolerance == 0:
+            return exact(game, crew)
+        if self.method == "kernel":
+            return kernel_shap(game, rng, crew)
+        return sample(game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget)
+
+    def _importance_variances(self, game: MaskingGame, estimate: Estimate, rng: np.random.Generator) -> np.ndarray:
+        slope = estimate.values.sign() / torch.as_tensor(self.unit * len(self.unit), device=game.device)
+        replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
+        variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(game.players)]
+        if self.blocks is not None and game.states > 1:
+            variances[1] = block_variance(game, slope, self.blocks[self._order], min(estimate.queries // 20, 2**18), rng)
+        return np.array(variances)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.arange(len(self.background))
+
+    @contextmanager
+    def playing(self, states: np.ndarray, live: np.ndarray) -> Iterator[tuple[MaskingGame, Crew]]:
+        """The game of these states among the `live` features, and threads to play it."""
+        device, threads = chosen_device(), torch.get_num_threads()
+        on_gpu = self.function.on_gpu(device) if device.type == "cuda" else None
+        device, dtype = device if on_gpu else torch.device("cpu"), self.function.dtype or states.dtype
+        model = on_gpu or _on_tensors(self.function, threads)
+        inputs, rows = (torch.from_numpy(np.array(array, dtype)).to(device) for array in (states, self.background))
+        advance, shown = advancer(), [0.0]
+
+        def report(share: float) -> None:
+            advance(max(0, share - shown[0]))
+            shown[0] = max(share, shown[0])
+
+        def narrow(probes: torch.Tensor) -> Model:
+            return _on_tensors(self.function.narrowed(probes.numpy()), threads)
+
+        pool = ThreadPoolExecutor(resources().cores)
+        torch.set_num_threads(1)  # whole units of work on each core beat splitting each small product
+        try:
+            if "_order" not in vars(self) and self.mixture is None and self.method == "auto":
+                context = inputs[:1, rows.shape[1] :]
+                self._order = order_rows(
+                    lambda some: model(torch.cat([some, context.expand(len(some), -1)], 1)),
+                    rows,
+                    torch.as_tensor(self.unit, device=device),
+                    self.owner,
+                    np.random.default_rng(self.seed),
+                )
+            owner = np.where(live, live.cumsum() - 1, -1)[self.owner]
+            batch, narrower = (GPU_BATCH, None) if on_gpu else (self.function.batch, narrow if self.function.narrows else None)
+            kind = ConditionalGame if self.mixture else MaskingGame
+            game = kind(model, inputs, rows[self._order], self.weights[self._order], owner, batch, narrower)
+            if isinstance(game, ConditionalGame) and self.mixture:
+                game.mixture = self.mixture
+            threaded = self.function.thread_safe and resources().cores > 1
+            yield game, Crew(pool.map if threaded else map, report)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads)
+
+
+def _on_tensors(function: Function, threads: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    def tuned(rows: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(function(rows.numpy()))
+
+    def users(rows: torch.Tensor) -> torch.Tensor:
+        torch.set_num_threads(threads)  # it is called from one thread, and may use torch's
+        try:
+            outputs = function(rows.numpy())
+        finally:
+            torch.set_num_threads(1)
+        return torch.from_numpy(np.ascontiguousarray(outputs, np.promote_types(outputs.dtype, np.float32)))
+
+    return tuned if function.thread_safe else users
+
+
+def not_finite() -> RlshapError:
+    return RlshapError(
+        "The policy gave NaN or infinity for some mix of a state and a background row. Make it safe for every "
+        "combination of feature values, or group the features that only make sense together (groups=)."
+    )

@@ -1,0 +1,72 @@
+"""What is explained: actions, probabilities, Q-values, the chosen action's margin, or the critic."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rlshap.agents.actions import Actions
+from rlshap.agents.agent import Agent
+from rlshap.agents.functions import Function
+from rlshap.errors import check_choice
+
+DESCRIPTIONS = {
+    "action": "the executed actions",
+    "probability": "the probabilities of the actions",
+    "logit": "the logits of the actions",
+    "q": "the Q-values of the actions",
+    "score": "the scores of the actions",
+    "choice": "whether each action is chosen (0 or 1)",
+    "margin": "the chosen action's lead over the best other one",
+    "value": "the critic's value",
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    function: Function
+    outputs: tuple[str, ...]
+
+    def inputs(self, agent: Agent, rows: np.ndarray) -> np.ndarray:
+        """Rows with their context, extended by what this target holds fixed."""
+        if self.name != "margin":
+            return rows
+        actions = agent.actor.actions
+        return np.hstack([rows, actions.decide(agent.actor.policy.in_batches(rows)) - actions.low]).astype(rows.dtype)
+
+
+def target_of(agent: Agent, name: str | None) -> Target:
+    default, actions = next(iter(agent.targets)), agent.actor.actions
+    name = name or default
+    check_choice("target", name, [*agent.targets, *([] if actions.continuous else ["margin"])])
+    if name == "margin":
+        names = ("margin",) if actions.count == 1 else tuple(f"{action} margin" for action in actions.names())
+        return Target(name, Margin(agent.targets[default], actions, default == "probability"), names)
+    return Target(name, agent.targets[name], ("value",) if name == "value" else agent.output_names)
+
+
+class Margin(Function):
+    """The last inputs say which action was chosen in the real state; that choice is held fixed."""
+
+    def __init__(self, scores: Function, actions: Actions, probabilities: bool) -> None:
+        self.scores, self.actions, self.probabilities = scores, actions, probabilities
+        self.dtype, self.batch = scores.dtype, scores.batch
+
+    @property
+    def thread_safe(self) -> bool:  # type: ignore[override]
+        return self.scores.thread_safe
+
+    def tune(self, rows: np.ndarray) -> None:
+        self.scores.tune(rows[:, : -self.actions.count])
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        scores, chosen = self.scores(rows[:, : -self.actions.count]), rows[:, -self.actions.count :]
+        if self.actions.kind == "multibinary":
+            return (2 * scores - 1 if self.probabilities else scores) * (2 * chosen - 1)
+        margins = []
+        for block, choice in zip(self.actions.blocks, chosen.T, strict=True):
+            columns = np.ascontiguousarray(scores[:, block].T)
+            picked = np.arange(len(columns))[:, None] == choice
+            others = np.where(picked & (len(columns) > 1), -np.inf, columns).max(0)
+            margins.append((columns * picked).sum(0) - others)
+        return np.stack(margins, 1)

@@ -1,0 +1,1 @@
+"""Logged observations, for agents without a simulator."""

@@ -1,0 +1,1 @@
+"""The run folder: atomic writes, the format version, resuming."""

@@ -1,0 +1,1 @@
+"""Designs and estimators for Shapley values. Knows nothing of RL, files or xarray."""

@@ -1,0 +1,40 @@
+"""How much a weighted sum of Shapley values depends on which blocks of rows make up the background."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlshap.shapley.masking import CELLS, MaskingGame
+
+MOST_BLOCKS = 20
+
+
+def block_variance(game: MaskingGame, weights: Tensor, blocks: np.ndarray, queries: int, rng: np.random.Generator) -> np.ndarray:
+    """The variance of mean_state Σ_output weights · φ, for each player, had other blocks been drawn.
+
+    `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same
+    states and feature orders; the walks' own noise is taken out by a two-way analysis of variance.
+    """
+    labels, counts = np.unique(blocks, return_counts=True)
+    members = np.split(np.argsort(blocks, kind="stable"), np.cumsum(counts)[:-1])
+    members = [np.concatenate(members[start::MOST_BLOCKS]) for start in range(min(len(labels), MOST_BLOCKS))]
+    if len(members) < 2:
+        return np.zeros(game.players)
+    steps = game.players + 1
+    walks = max(16, queries // (steps * len(members)))
+    states = rng.permutation(max(walks, game.states))[:walks] % game.states
+    places = rng.permuted(np.tile(np.arange(game.players), (walks, 1)), axis=1)
+    quantiles = (rng.permutation(walks) + rng.random(walks)) / walks
+    effects = np.empty((len(members), walks, game.players))
+    for part in np.array_split(np.arange(walks), min(walks, 1 + walks * steps * len(game.owner) // CELLS)):
+        masks = (places[part, None] < np.arange(steps)[:, None]).reshape(-1, game.players)
+        back = torch.as_tensor(places[part], device=game.device)[..., None]
+        for block, rows in enumerate(members):  # rows are in strata order, so one quantile finds similar rows
+            chosen = rows[(quantiles[part] * len(rows)).astype(int)]
+            payoffs = game.run(game.mixed(states[part].repeat(steps), masks, chosen.repeat(steps)))
+            gains = payoffs.unflatten(0, (len(part), steps)).diff(dim=1).take_along_dim(back, 1)
+            effects[block, part] = (gains * weights[states[part]]).sum(2).cpu().numpy()
+    share = np.array([len(rows) for rows in members]) / len(blocks)
+    deviations = share[:, None, None] * (effects - np.tensordot(share, effects, 1))
+    excess = deviations.mean(1) ** 2 - deviations.var(1, ddof=1) / walks
+    return np.maximum(excess.sum(0), 0) * len(members) / (len(members) - 1)

@@ -1,0 +1,1 @@
+"""One module a question. A study takes its inputs as arguments and returns a Dataset."""

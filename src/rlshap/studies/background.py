@@ -1,0 +1,153 @@
+"""How much background is enough? Section 4 of the paper."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rlshap.agents.groups import discrete_inputs
+from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
+from rlshap.explanation.engine import Problem
+from rlshap.explanation.question import Question, pose
+from rlshap.parallel import Arrays, resources, run_tasks
+from rlshap.progress import bar
+from rlshap.rollouts.collect import as_steps, collect
+
+SIZES = (1, 5, 10, 20, 50, 100, 1000)
+SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"
+GOAL = 0.01  # for the error that comes from having only these episodes
+
+
+def background_study(
+    agent: Any,
+    states: Any,
+    *,
+    background: Any = None,
+    sizes: Sequence[int] = SIZES,
+    repeats: int = 5,
+    episodes: int = 10,
+    n_states: int = 50,
+    protocol: str = "default",
+    seed: int = 0,
+    **options: Any,
+) -> xr.Dataset:
+    """`rmse(method, size, repeat)` of the values from a reduced background, in units of σ_a.
+
+    Each repeat plays its own `episodes`; without a simulator it resamples those of `background`. The
+    reference is the repeat's whole pool, or with `protocol="paper"` the largest size of the same method,
+    and then centres may hold fractions of discrete inputs. The estimator's variance is subtracted; errors
+    below `resolution` are lost in its noise. `options` are `target`, `groups` and `ignore_checks`.
+    """
+    check_choice("protocol", protocol, ("default", "paper"))
+    check_count("repeats", repeats, 2, 100)
+    for size in sizes or [None]:  # type: ignore[list-item]
+        check_count("a background size", size)
+    sizes = sorted(set(sizes))
+    question = pose(agent, states, states if background is None else background, seed=seed, n_states=n_states, **options)
+    pools, episodes = _pools(question, background, repeats, episodes, seed)
+    discrete = discrete_inputs(question.agent.layout, pools[0]) & (protocol != "paper")
+    cells = [(m, size, repeat) for m in range(len(REDUCTIONS)) for size in sizes for repeat in range(repeats)]
+
+    def reduce(cell: tuple[int, int, int]) -> Arrays:
+        import sklearn.cluster  # noqa: F401 (not part of the time)
+
+        start = time.perf_counter()
+        rows, weights = reduce_rows(pools[cell[2]], REDUCTIONS[cell[0]], cell[1], discrete, np.random.default_rng([seed, *cell]))
+        return {"rows": rows, "weights": weights, "seconds": np.array(time.perf_counter() - start)}
+
+    reduced = dict(zip(cells, run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), strict=True))
+    shape = len(REDUCTIONS), len(sizes), repeats
+    with bar("Background study", len(cells) + repeats, show=resources().progress) as advance:
+        runs = {}
+        for cell in [*cells, *((len(REDUCTIONS), 0, repeat) for repeat in range(repeats))]:
+            pool = pools[cell[2]]
+            given = reduced.get(cell) or {"rows": pool, "weights": np.full(len(pool), 1 / len(pool))}
+            runs[cell] = _values(question, given["rows"], given["weights"], (seed, 3, *cell))
+            advance(1)
+    whole = [runs[len(REDUCTIONS), 0, repeat] for repeat in range(repeats)]
+    references = [runs[m, sizes[-1], repeat] if protocol == "paper" else whole[repeat] for m, _, repeat in cells]
+    squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(2, *shape)
+    # The variance of 32 error replicates, shared by all states, is itself known to about a tenth.
+    rmse, resolution = np.sqrt(squared.clip(0)), np.sqrt(0.2 * noise.mean(2))
+    between = np.mean([_squared_error(whole[i], whole[j])[0] for i in range(repeats) for j in range(i)]) / 2
+    line = np.mean([np.sqrt((run["shap"].var(0) - (run["stderr"] ** 2).mean(0)).clip(0)).mean() for run in whole])
+    typical = np.sqrt(squared.mean(2).clip(0))
+    fits = np.array([_power_law(np.array(sizes), row, row > floor) for row, floor in zip(typical, resolution, strict=True)])
+    enough = [next((size for i, size in enumerate(sizes) if (row[i:] <= SUFFICES * line).all()), 0) for row in typical]
+    shown = sizes[-2] if protocol == "paper" and len(sizes) > 1 else sizes[-1]
+    grid, by_method = ("method", "size", "repeat"), ("method", "size")
+    return xr.Dataset(
+        {
+            "rmse": (grid, rmse),
+            "resolution": (by_method, resolution),
+            "seconds": (grid, np.reshape([runs[cell]["seconds"] for cell in cells], shape)),
+            "reduction_seconds": (grid, np.reshape([reduced[cell]["seconds"] for cell in cells], shape)),
+            "kernel_seconds": ("size", _kernel_seconds(question, pools[0], sizes)),
+            "exponent": ("method", fits[:, 0]),
+            "coefficient": ("method", fits[:, 1]),
+            "sufficient_size": ("method", enough),
+            "tolerance_line": line,
+            "episode_error": np.sqrt(max(between, 0)),
+            "episodes_needed": max(episodes, int(np.ceil(episodes * max(between, 0) / GOAL**2))),
+            "shap": (("size", "state", "feature", "output"), np.array([runs[0, size, 0]["shap"] * question.unit for size in sizes], "f4")),
+            "observation": (("state", "feature"), question.groups.means(question.steps.rows[question.chosen])),
+        },
+        {"method": list(REDUCTIONS), "size": sizes, "feature": list(question.groups.names), "output": list(question.target.outputs)},
+        {"protocol": protocol, "episodes": episodes, "states": len(question.chosen), "largest_compared": shown, "goal": GOAL},
+    )
+
+
+def _pools(question: Question, background: Any, repeats: int, episodes: int, seed: int) -> tuple[list[np.ndarray], int]:
+    agent, rng = question.agent, np.random.default_rng([seed, 3])
+    if agent.env is not None:
+        played = as_steps(agent, collect(agent, episodes=episodes * repeats, seed=int(rng.integers(2**31))), "episodes")
+        return [played.rows[played.episode // episodes == repeat] for repeat in range(repeats)], episodes
+    if background is None:
+        raise RlshapError("This agent has no environment to play episodes in. Pass background= to resample a log.")
+    rows, episode = question.pool.rows, question.pool.episode
+    members = np.split(np.argsort(episode, kind="stable"), np.cumsum(np.unique(episode, return_counts=True)[1])[:-1])
+    draws = rng.integers(len(members), size=(repeats, len(members)))
+    return [rows[np.concatenate([members[index] for index in draw])] for draw in draws], len(members)
+
+
+def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tuple[int, ...]) -> dict[str, Any]:
+    """Values in units of σ_a, about as precise as a background of this size deserves."""
+    fewer = max(1, (1000 / len(question.inputs)) ** 0.4)  # few states cannot share much work
+    budget = np.clip(50 * len(rows), 1000, 8000) * fewer * max(1, len(question.groups) / 50)
+    tolerance = max(0.004, 0.05 / np.sqrt(len(rows)))
+    problem = Problem(question.target.function, rows, weights, question.groups.owner, question.unit, seed, tolerance, budget)
+    start = time.perf_counter()
+    solved = problem.solve(question.inputs, question.identity)
+    scaled = {key: (solved[key] / question.unit).astype(np.float32) for key in ("shap", "stderr")}
+    return scaled | {"seconds": time.perf_counter() - start}
+
+
+def _squared_error(run: dict[str, Any], reference: dict[str, Any]) -> tuple[float, float]:
+    """The mean squared difference without the estimator's variance, and that variance."""
+    if run is reference:
+        return 0.0, 0.0
+    noise = float((run["stderr"] ** 2 + reference["stderr"] ** 2).mean())
+    return float(((run["shap"] - reference["shap"]) ** 2).mean()) - noise, noise
+
+
+def _power_law(sizes: np.ndarray, errors: np.ndarray, usable: np.ndarray) -> tuple[float, float]:
+    """Exponent and coefficient of error = coefficient · size ** exponent."""
+    if (usable := usable & (errors > 1e-7)).sum() < 2:
+        return np.nan, np.nan
+    slope, intercept = np.polyfit(np.log(sizes[usable]), np.log(errors[usable]), 1)
+    return slope, np.exp(intercept)
+
+
+def _kernel_seconds(question: Question, pool: np.ndarray, sizes: Sequence[int]) -> list[float]:
+    """What plain KernelSHAP would take for all the states; timed on a few states and at most 100 rows."""
+    plain, seconds = replace(question.problem((0, 4)), method="kernel"), []
+    for size in np.minimum(sizes, len(pool)):
+        rows, states = pool[:: max(1, len(pool) // min(size, 100))][: min(size, 100)], question.inputs[: max(2, 60 // size)]
+        problem, start = replace(plain, background=rows, weights=np.full(len(rows), 1 / len(rows))), time.perf_counter()
+        problem.solve_batch(0, states)
+        seconds.append((time.perf_counter() - start) * size / len(rows) * len(question.inputs) / len(states))
+    return seconds

@@ -1,0 +1,61 @@
+"""What happens to the return without a feature? Section 5 of the paper."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rlshap.agents.agent import Agent
+from rlshap.errors import RlshapError, check_choice
+from rlshap.parallel import compute
+from rlshap.rollouts.collect import blindfold_for
+from rlshap.rollouts.play import episode_seeds, play, play_conditions, repeats_itself
+
+
+def blind(
+    agent: Agent,
+    *,
+    reference: Any,
+    episodes: int = 100,
+    seed: int = 0,
+    features: Sequence[Any] | None = None,
+    groups: Any = None,
+    removal: str = "marginal",
+    protocol: str = "default",
+    stochastic: bool = False,
+    workers: int | None = None,
+) -> xr.Dataset:
+    """Play with one feature at a time replaced, beside the full agent and a random one, on the same seeds.
+
+    Args:
+        reference: Episodes or observations. A blinded feature takes its mean there, or its most frequent
+            value if it is discrete (`protocol="paper"`: its mean all the same).
+        features: The conditions, by default each feature alone. A list within it is blinded together.
+        removal: "conditional" draws a blinded feature given the others, anew at every step.
+        stochastic: The agent samples its actions, with the same noise in every condition.
+
+    Returns:
+        `episode_return`, `length` and `terminated` (feature, episode); the same with the prefixes `full_`
+        and `random_` (episode); and `seed(episode)`.
+    """
+    check_choice("protocol", protocol, ("default", "paper"))
+    seeds = episode_seeds(seed, episodes)
+    fold = blindfold_for(agent, reference, groups, removal, paper=protocol == "paper")
+    names = np.array(fold.groups.names)
+    if features is None:
+        hidden = np.eye(len(names), dtype=bool)
+    else:
+        hidden = np.array([fold.groups.mask(entry) for entry in ([features] if isinstance(features, str) else features)])
+        if not hidden.size or not hidden.any(1).all() or len(np.unique(hidden, axis=0)) < len(hidden):
+            raise RlshapError("features has an empty or a repeated condition. Give each set of features once.")
+    policy = "stochastic" if stochastic else "deterministic"
+    with compute(workers=workers):
+        played = play_conditions(agent, fold, np.vstack([hidden, hidden[:1] & False]), seeds, policy=policy, label="Blinding")
+        random = play(agent, seeds, policy="random", label="Playing at random")
+    variables: dict[str, Any] = {"seed": ("episode", seeds)}
+    for key, values in played.items():
+        variables["episode_return" if key == "return" else key] = ("feature", "episode"), values[:-1]
+        variables |= {f"full_{key}": ("episode", values[-1]), f"random_{key}": ("episode", random[key])}
+    coords = {"feature": [" + ".join(names[mask]) for mask in hidden], "episode": np.arange(episodes)}
+    return xr.Dataset(variables, coords, {"paired": int(repeats_itself(agent, seed)), "removal": removal, "policy": policy, "protocol": protocol})

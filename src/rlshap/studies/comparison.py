@@ -1,0 +1,34 @@
+"""Where do several agents for one environment really differ?"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import xarray as xr
+
+from rlshap.errors import RlshapError
+from rlshap.studies.statistics import aligned
+
+MATERIAL = 0.25  # of the larger importance: smaller differences are real but change no conclusion
+
+
+def compare(rankings: Mapping[str, xr.Dataset]) -> xr.Dataset:
+    """Several results of `importance`, by name, on the features that they share.
+
+    `differs(feature)` is true where two runs' intervals are apart by more than a quarter of the larger
+    importance; `rank_correlation(run, other)` is Spearman's ρ between the rankings.
+    """
+    if len(rankings) < 2:
+        raise RlshapError("A comparison needs at least two runs. Give more.")
+    first, *others = rankings.values()
+    shared = first["feature"][[all(name in other["feature"].values for other in others) for name in first["feature"].values]]
+    if 2 * len(shared) <= max(ranking.sizes["feature"] for ranking in rankings.values()):
+        raise RlshapError("These runs have few features in common. Compare agents for one environment, with the same names and groups.")
+    columns = ["importance", "low", "high", "rank"]
+    joined = xr.concat([aligned(ranking[columns], shared, "run") for ranking in rankings.values()], "run", combine_attrs="drop")
+    gap = (joined["low"].max("run") - joined["high"].min("run")).clip(0)
+    ranks = joined["importance"].values.argsort(1).argsort(1)
+    return joined.assign(
+        gap=gap,
+        differs=gap > MATERIAL * joined["importance"].max("run"),
+        rank_correlation=(("run", "other"), np.corrcoef(ranks)),
+    ).assign_coords(run=list(rankings), other=list(rankings))
