@@ -114,10 +114,14 @@ def _pools(question: Question, background: Any, repeats: int, episodes: int, see
     return [rows[np.concatenate([members[index] for index in draw])] for draw in draws], len(members)
 
 
+def budget_for(rows: int, states: int, features: int) -> float:
+    """Policy evaluations a state. Larger backgrounds have smaller errors to measure, and few states share little."""
+    return float(np.clip(40 * rows, 1000, 6000)) * max(1, (1000 / states) ** 0.4) * max(1, features / 100)
+
+
 def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tuple[int, ...]) -> dict[str, Any]:
     """Values in units of σ_a, about as precise as a background of this size deserves."""
-    fewer = max(1, (1000 / len(question.inputs)) ** 0.4)  # few states cannot share much work
-    budget = np.clip(50 * len(rows), 1000, 8000) * fewer * max(1, len(question.groups) / 50)
+    budget = budget_for(len(rows), len(question.chosen), len(question.groups))
     tolerance = max(0.004, 0.05 / np.sqrt(len(rows)))
     problem = Problem(question.target.function, rows, weights, question.groups.owner, question.unit, seed, tolerance, budget)
     start = time.perf_counter()

@@ -1,0 +1,3 @@
+from rlshap.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import rlshap
+from rlshap.cli import terminal
+from rlshap.cli.options import Cluster, DryRun, Hyperparameters, Machine, Out, Question, Seed, Source, Steps, Workers, grouped, key_values
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"rlshap {rlshap.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+    """Explain a trained RL agent with Shapley values, and see how far to trust the explanation."""
+
+
+def _command_line() -> str:
+    return shlex.join(["rlshap", *sys.argv[1:]])
+
+
+def _job(source: Source, out: Path, settings: Any, machine: Machine, depth: str, dry_run: bool, videos: bool = False) -> None:
+    from rlshap.jobs.audit import prepare, run_job
+    from rlshap.jobs.forecast import forecast
+
+    with rlshap.compute(**asdict(machine)):
+        agent, log = source.load()
+        terminal.show_notes(agent.notes)
+        if dry_run:
+            terminal.show_forecast(*forecast(prepare(agent, out, settings, log)[0], settings, depth))
+        else:
+            terminal.show_run(run_job(agent, out, settings, depth, _command_line(), data=log, videos=videos))
+
+
+@app.command()
+@grouped
+def demo(machine: Machine, out: Out = Path("runs/demo"), seed: Seed = 0) -> None:
+    """Audit a small Hopper agent that ships with rlshap."""
+    from rlshap.jobs.demo import demo
+
+    with rlshap.compute(**asdict(machine)):
+        terminal.show_run(demo(out, seed, _command_line()))
+
+
+@app.command()
+@grouped
+def check(source: Source, machine: Machine, seed: Seed = 0) -> None:
+    """Test the set-up; exit with 1 if it has a fault."""
+    with rlshap.compute(**asdict(machine)):
+        agent, log = source.load()
+        terminal.show_notes(agent.notes)
+        checks = rlshap.check(agent, log, seed=seed)
+    terminal.show_checks(checks)
+    raise typer.Exit(int((checks["status"] == "fails").any()))
+
+
+@app.command()
+@grouped
+def explain(source: Source, out: Out, question: Question, machine: Machine, dry_run: DryRun = False) -> None:
+    """Compute Shapley values and rank the features."""
+    _job(source, out, question.settings(), machine, "explain", dry_run)
+
+
+@app.command()
+@grouped
+def audit(
+    source: Source,
+    out: Out,
+    question: Question,
+    machine: Machine,
+    deep: Annotated[bool, Option("--deep", help="Add the return's Shapley values, interactions, deletion curves and a sensor set.")] = False,
+    videos: Annotated[bool, Option("--videos", help="Film the best and worst episodes.")] = False,
+    blind_episodes: Annotated[int, Option(help="Episodes for each blinded feature.")] = 100,
+    share: Annotated[float, Option(help="With --deep: the share of the return that the sensor set must keep.")] = 0.95,
+    max_steps: Annotated[int | None, Option(help="With --deep: simulator steps for the return's Shapley values.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Explain, then test the explanation in closed loop."""
+    settings = question.settings(blind_episodes=blind_episodes, share=share, max_steps=max_steps)
+    _job(source, out, settings, machine, "deep" if deep else "audit", dry_run, videos)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(help="A run folder, or several to compare.")],
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for a comparison.")] = Path("runs/comparison"),
+) -> None:
+    """Rebuild a run's report, or compare several runs."""
+    from rlshap.report.page import write_comparison, write_report
+
+    if len(runs) > 1:
+        terminal.show_findings(*write_comparison(runs, out))
+    else:
+        write_report(runs[0])
+        terminal.show_run(rlshap.open_run(runs[0]))
+
+
+@app.command()
+def train(
+    algorithm: Annotated[str, Argument(help="td3, tqc, sac, ppo, trpo, ...")],
+    env: Annotated[str, Option(help="A Gymnasium id.")],
+    out: Out,
+    steps: Steps = None,
+    hyperparameters: Hyperparameters = None,
+    seed: Seed = 0,
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu",
+) -> None:
+    """Train an agent with RL Zoo's hyperparameters."""
+    terminal.show_notes([f"Training {algorithm} on {env}."])
+    folder = rlshap.train(algorithm, env, out=out, steps=steps, seed=seed, hyperparameters=key_values(hyperparameters), device=device)
+    print(f"The agent is in {folder}.")
+
+
+@app.command()
+def retrain(
+    run: Annotated[Path, Argument(help="The folder of an audit.")],
+    algorithm: Annotated[str | None, Option("--algorithm", "--algo", help="By default the explained agent's.")] = None,
+    steps: Steps = None,
+    hyperparameters: Hyperparameters = None,
+    episodes: Annotated[int, Option(help="Episodes to evaluate each agent on.")] = 100,
+    seed: Seed = 0,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Train a new agent without each feature."""
+    options = {"algorithm": algorithm, "steps": steps, "hyperparameters": key_values(hyperparameters), "episodes": episodes, "seed": seed}
+    result = rlshap.retrain(run, workers=workers, cluster=cluster, dry_run=dry_run, command=_command_line(), **options)
+    if not dry_run:
+        terminal.show_run(result)
+
+
+@app.command()
+@grouped
+def reproduce(
+    out: Out,
+    machine: Machine,
+    agents: Annotated[str, Option(help="A folder in RL Zoo's layout, hub, or train.")] = "hub",
+    quick: Annotated[bool, Option("--quick", help="A small version, to try the command.")] = False,
+    only: Annotated[str | None, Option(metavar="A,B", help="Some of the environments, such as Hopper,Swimmer.")] = None,
+    retrain_with: Annotated[str | None, Option(metavar="ALGORITHM", help="Retrain on Hopper for Figure 6.")] = None,
+    seed: Seed = 0,
+) -> None:
+    """Run the paper's protocol on its six environments."""
+    options = {"quick": quick, "only": only and only.split(","), "retrain_with": retrain_with, "seed": seed}
+    for name, table in rlshap.reproduce(agents, out=out, command=_command_line(), **options, **asdict(machine)).items():
+        print(f"\n{out / name}.csv\n{table.round(2).to_string(index=False)}")
+    print(f"\nFigures: {out / 'figures'}")

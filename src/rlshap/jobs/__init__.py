@@ -1,0 +1,1 @@
+"""Whole jobs: settings → studies → run folder → report."""

@@ -1,0 +1,144 @@
+"""The whole job for one agent, into a run folder."""
+
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from rlshap.agents.agent import Agent
+from rlshap.checks.setup import run_checks
+from rlshap.checks.verdicts import Verdict, as_dataset, enforce
+from rlshap.errors import RlshapError
+from rlshap.explanation.engine import chosen_device
+from rlshap.explanation.question import pose
+from rlshap.jobs.plan import Inputs, Settings, steps
+from rlshap.logs.read import read_log
+from rlshap.parallel import compute, fingerprint
+from rlshap.progress import announce
+from rlshap.rollouts.collect import agent_and_steps, collect
+from rlshap.runs.folder import Run, RunWriter, claim, open_run, writing
+
+MOST_STORED_CELLS = 2**26  # of the recorded episodes; images are played again instead
+FRAMES = 250
+
+
+def audit(
+    agent: Any,
+    *,
+    out: str | os.PathLike[str],
+    data: Any = None,
+    deep: bool = False,
+    videos: bool = False,
+    workers: int | None = None,
+    cluster: Any = None,
+    device: str | None = None,
+    **settings: Any,
+) -> Run:
+    """Check the set-up, explain the agent, run the paper's three experiments, and write the report.
+
+    The same call again continues an interrupted run. `deep` adds the return's Shapley values, interactions,
+    deletion curves and a sensor set, and `videos` films the best and worst episodes. `data` is a log (a path,
+    or what `read_log` returns) to explain in place of played episodes. For the other keywords see
+    `rlshap.jobs.plan.Settings`.
+    """
+    if unknown := sorted(settings.keys() - {field.name for field in fields(Settings)}):
+        raise RlshapError(f"audit has no setting {unknown[0]!r}. It has: {', '.join(field.name for field in fields(Settings))}.")
+    given = "".join(f", {key}={value!r}" for key, value in ({"deep": deep, "videos": videos} | settings).items() if value is not False)
+    log = f", data={os.fspath(data)!r}" if isinstance(data, str | os.PathLike) else ", data=log" * (data is not None)
+    command = f"rlshap.audit(agent, out={os.fspath(out)!r}{log}{given})"
+    with compute(workers=workers, cluster=cluster, device=device):
+        return run_job(agent, Path(out), Settings(**settings), "deep" if deep else "audit", command, data=data, videos=videos)
+
+
+def run_job(source: Any, out: Path, settings: Settings, depth: str, command: str, *, data: Any = None, videos: bool = False) -> Run:
+    from rlshap.report.page import write_report
+
+    inputs, verdicts, identity, shared = prepare(source, out, settings, data)
+    planned = list(steps(inputs, settings, depth))
+    sections = shared | {step.name: step.settings for step in planned if step.settings}
+    with writing(out, identity, sections, command) as run:
+        if inputs.pool["observation"].size <= MOST_STORED_CELLS and data is None:
+            run.result("pool", lambda: inputs.pool)
+            run.result("episodes", lambda: inputs.episodes)
+        run.result("checks", lambda: as_dataset(verdicts))
+        for step in planned:
+            if step.obstacle:
+                run.skip(step.name, step.obstacle)
+            else:
+                run.result(step.name, lambda: step.make(run))  # noqa: B023
+        if videos:
+            _film(run, inputs, settings)
+        write_report(run)
+    return open_run(out)
+
+
+def prepare(source: Any, out: Path | None, settings: Settings, data: Any) -> tuple[Inputs, list[Verdict], dict[str, Any], dict[str, Any]]:
+    """Gather episodes and check everything, before any folder is made: a mended set-up can use the same one."""
+    chosen_device()
+    log = None
+    if isinstance(data, str | os.PathLike):
+        data = read_log(data, agent=source if isinstance(source, Agent) else None)
+    if data is not None:
+        source, logged = agent_and_steps(source, data, "logged steps")
+        data, log = data if isinstance(data, xr.Dataset) else _as_log(logged.rows, logged.header), fingerprint(logged)
+    elif not isinstance(source, Agent):
+        raise RlshapError(f"agent is a {type(source).__name__}. Pass what rlshap.load_agent(source, env=...) returns, or data=.")
+    agent: Agent = source
+    env = agent.env.label if agent.env else None
+    identity = {"name": agent.name, "algorithm": agent.algorithm, "sha256": agent.sha256, "env": env, "notes": list(agent.notes)}
+    identity["features"] = fingerprint(agent.feature_names, agent.output_names)[:16]
+    groups = settings.groups if isinstance(settings.groups, str | None) else fingerprint(np.array(settings.groups, str))[:16]
+    shared = {"data": settings.section("seed", "episodes", "stochastic", "protocol") | {"log": log, "groups": groups}}
+    stored = Run(out, claim(out, identity, shared)) if out else Run(Path(), {"results": {}})
+
+    def episodes(name: str, seed: int) -> xr.Dataset:
+        if data is not None:
+            return data
+        if name in stored and stored.intact(name):
+            return stored[name]
+        return collect(agent, episodes=settings.episodes, seed=seed, stochastic=settings.stochastic)
+
+    pool, explained = episodes("pool", settings.seed), episodes("episodes", settings.seed + 1)
+    if "checks" in stored and stored.intact("checks"):
+        verdicts = [Verdict(*row) for row in stored.checks.to_dataframe()[["status", "detail"]].itertuples()]
+    else:
+        verdicts = run_checks(agent, explained, pool, settings.seed)
+    enforce(verdicts, settings.ignore_checks)
+    asked = {key: asdict(settings)[key] for key in ("seed", "n_states", "target", "groups")}
+    features = len(pose(agent, explained, pool, ignore_checks=True, **asked).groups)
+    return Inputs(agent, pool, explained, features), verdicts, identity, shared
+
+
+def _as_log(rows: np.ndarray, header: tuple[str, ...] | None) -> xr.Dataset:
+    return xr.Dataset({"observation": (("step", "feature"), rows)}, {"feature": list(header)} if header else {})
+
+
+def _film(run: RunWriter, inputs: Inputs, settings: Settings) -> None:
+    """The full agent, its worst loss and its surprises. A failure here costs no other result."""
+    from rlshap.rollouts.video import record_videos, still_frames
+
+    def frames() -> xr.Dataset:
+        length = run.timeline.sizes["state"]
+        stride = -(-length // FRAMES)
+        policy = "stochastic" if settings.stochastic else "deterministic"
+        pictures = still_frames(inputs.agent, int(run.timeline.attrs["episode_seed"]), list(range(0, length, stride)), policy=policy)
+        ends = np.cumsum([len(picture) for picture in pictures])
+        return xr.Dataset({"jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)), "end": ("frame", ends)}, attrs={"stride": stride})
+
+    try:
+        inputs.agent.environment()
+        found, folder = run.agreement.sortby("mean_return"), run.folder / "videos"
+        reference = inputs.episodes.isel(step=run.explanation["step"].values) if settings.protocol == "paper" else inputs.episodes
+        for feature in dict.fromkeys([None, found["feature"].values[0], *found["feature"].values[found["surprise"].values][:2]]):
+            announce(f"Filming the agent {f'without {feature}' if feature else 'with all features'}.")
+            record_videos(inputs.agent, run.blinding, reference=reference, out=folder, feature=feature and str(feature), groups=settings.groups)
+        run.info["not_run"].pop("videos", None)
+        if "episode_seed" in run.timeline.attrs:
+            run.result("frames", frames)
+        run.save()
+    except RlshapError as error:
+        announce(f"No videos: {error}")
+        run.skip("videos", str(error))

@@ -1,0 +1,80 @@
+"""`--dry-run`: what a job would do, and how long it would take, from small timed trials."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import rlshap
+from rlshap.explanation.engine import MOST_STATES
+from rlshap.jobs.plan import Inputs, Settings, steps
+from rlshap.parallel import compute, resources
+from rlshap.studies.background import budget_for
+from rlshap.studies.returns import EPISODES_PER_FEATURE
+
+BASE_BYTES = 800e6  # the libraries, and one batch's working memory
+SHARING = 0.25  # a state costs about n ** −SHARING of its lone cost in a batch of n
+TRIAL_STATES = 32
+
+
+@dataclass(frozen=True)
+class Item:
+    study: str
+    tasks: str
+    seconds: float
+
+
+def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item], float]:
+    """The studies with their work and time, and the peak memory of the main process in bytes."""
+    s, features, cores = settings, inputs.features, resources().cores
+    asked: dict[str, Any] = {"background": inputs.pool, "ignore_checks": True, **s.section("groups", "target", "removal", "method")}
+    available, tolerance = inputs.episodes.sizes["step"], max(s.tolerance, 0.015)
+    asked |= s.section("reduce", "background_size")
+    rlshap.explain(inputs.agent, inputs.episodes, n_states=1, tolerance=1, **asked | {"method": "auto"})  # warms up
+    count = TRIAL_STATES if s.method == "auto" and s.tolerance else 2
+    trial, seconds = _timed(lambda: rlshap.explain(inputs.agent, inputs.episodes, n_states=count, tolerance=s.tolerance and tolerance, **asked))
+    tried, rate = trial.sizes["state"], trial.attrs["evaluations"] / seconds or 1e6
+
+    def explaining(states: int, at: float) -> tuple[str, float]:
+        states, each = min(states, available), trial.attrs["evaluations"] / tried
+        if trial.attrs["method"] == "sampled":
+            each = max(1000, each * (tolerance / at) ** 2 * (tried / min(states, MOST_STATES)) ** SHARING)
+        return f"{states:,} states, about {states * each:,.0f} policy evaluations", states * each / rate
+
+    per_episode = 0.0
+    if inputs.agent.env and depth != "explain":
+        with compute(workers=1):
+            some = list(range(0, features, -(-features // 16)))
+            _, per_episode = _timed(lambda: rlshap.blind(inputs.agent, reference=inputs.episodes, episodes=2, features=some, groups=s.groups))
+        per_episode /= (2 * len(some) + 8) * cores
+
+    def playing(episodes: int, length: float = 1) -> tuple[str, float]:
+        return f"{episodes:,} episodes", episodes * per_episode * length
+
+    sizes = [*s.background_sizes, *s.background_sizes, inputs.pool.sizes["step"]]
+    states = min(s.background_states, available)
+    queries = s.repeats * states * sum(min(budget_for(size, states, features), 2 ** min(features, 30) * size) for size in sizes)
+    work = {
+        "explanation": explaining(s.n_states, s.tolerance or 1),
+        "blinding": playing((features + 2) * s.blind_episodes),
+        "timeline": explaining(min(s.timeline_steps, available // s.episodes), 0.02),
+        "background": (f"{len(sizes) * s.repeats} backgrounds", 0.7 * queries / rate + 1.5 * s.repeats),
+        "returns": playing(EPISODES_PER_FEATURE * features, 0.7),
+        "deletion": playing(8 * min(features, 12) * max(4, s.blind_episodes // 6), 0.7),
+        "sensors": playing(30 * features + 6 * s.blind_episodes),
+        "interactions": ("32 states", 3 * 32 * 2**16 / rate),
+        "conditional_importance": ("300 states", 6 * explaining(300, 0.03)[1] + 2),
+        "critic_importance": ("300 states", 4 * explaining(300, 0.02)[1]),
+    }
+    planned = [step for step in steps(inputs, s, depth) if step.name in work]
+    items = [Item(step.name, *((step.obstacle, 0) if step.obstacle else work[step.name])) for step in planned]
+    values = min(s.n_states, available) * int(np.prod(trial["shap"].shape[1:]))
+    memory = BASE_BYTES + 64 * values + 4 * inputs.pool["observation"].nbytes
+    return [*items, Item("report", "figures and page", {"explain": 6, "audit": 14, "deep": 18}[depth])], memory
+
+
+def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start

@@ -1,0 +1,143 @@
+"""Which studies a job runs, with which settings, and from which earlier results."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+import rlshap
+from rlshap.agents.agent import Agent
+from rlshap.errors import RlshapError, check_choice, check_count, check_positive, check_seed
+from rlshap.explanation.backgrounds import REDUCTIONS
+from rlshap.explanation.engine import METHODS
+from rlshap.rollouts.play import REMOVALS
+from rlshap.shapley.conditional import MOST_INPUTS
+from rlshap.studies import background, interactions, returns
+
+DEPTHS = ("explain", "audit", "deep")
+Results = Mapping[str, xr.Dataset]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that decides a run's results. `rlshap.audit` takes each field as a keyword."""
+
+    seed: int = 0
+    episodes: int = 10  # for the background, and as many again to explain
+    stochastic: bool = False
+    groups: Any = None
+    target: str | None = None
+    n_states: int = 1000
+    tolerance: float = 0.01
+    method: str = "auto"
+    removal: str = "marginal"
+    reduce: str | None = None
+    background_size: int = 100
+    blind_episodes: int = 100
+    background_states: int = 50
+    background_sizes: tuple[int, ...] = background.SIZES
+    repeats: int = 5
+    timeline_steps: int = 1000
+    share: float = 0.95
+    max_steps: int | None = None
+    protocol: str = "default"
+    ignore_checks: bool = False
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        for name in ("episodes", "n_states", "background_size", "background_states", "timeline_steps"):
+            check_count(name, getattr(self, name))
+        check_count("blind_episodes", self.blind_episodes, 2)
+        check_count("repeats", self.repeats, 2, 100)
+        check_positive("tolerance", self.tolerance, zero=True)
+        check_positive("share", self.share)
+        check_choice("method", self.method, METHODS)
+        check_choice("removal", self.removal, REMOVALS)
+        check_choice("reduce", self.reduce or REDUCTIONS[0], REDUCTIONS)
+        if self.reduce and self.removal != "marginal":
+            raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
+
+    def section(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A result to make. `obstacle` says why it cannot be made for this agent."""
+
+    name: str
+    make: Callable[[Results], xr.Dataset]
+    settings: dict[str, Any] = field(default_factory=dict)
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    agent: Agent
+    pool: xr.Dataset
+    episodes: xr.Dataset
+    features: int
+
+
+def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
+    agent, pool, episodes = inputs.agent, inputs.pool, inputs.episodes
+    asked: dict[str, Any] = {"background": pool, "seed": s.seed, **s.section("groups", "target", "ignore_checks")}
+    played: dict[str, Any] = {"seed": s.seed + 2, **s.section("groups", "removal", "stochastic")}
+    no_simulator = "" if agent.env else f"There is no simulator: {agent.no_env}."
+
+    def reference(run: Results) -> xr.Dataset:  # the paper takes the mean of the explained states
+        return episodes.isel(step=run["explanation"]["step"].values) if s.protocol == "paper" else episodes
+
+    own = s.section("n_states", "tolerance", "method", "removal", "reduce", "background_size")
+    yield Step("explanation", lambda run: rlshap.explain(agent, episodes, **asked, **own), own | s.section("target"))
+    yield Step("importance", lambda run: rlshap.importance(run["explanation"], seed=s.seed))
+    if depth == "explain":
+        return
+
+    def blind(run: Results) -> xr.Dataset:
+        return rlshap.blind(agent, reference=reference(run), episodes=s.blind_episodes, protocol=s.protocol, **played)
+
+    def study_background(run: Results) -> xr.Dataset:
+        sizes: dict[str, Any] = {"sizes": s.background_sizes, "n_states": s.background_states}
+        return rlshap.background_study(agent, episodes, **asked, **sizes, **s.section("repeats", "episodes", "protocol"))
+
+    yield Step("blinding", blind, s.section("blind_episodes"), no_simulator)
+    yield Step("agreement", lambda run: rlshap.agreement(run["importance"], run["blinding"]), obstacle=no_simulator)
+    yield Step("timeline", lambda run: rlshap.timeline(agent, episodes, steps=s.timeline_steps, **asked), s.section("timeline_steps"))
+    yield Step("background", study_background, s.section("background_states", "background_sizes", "repeats"))
+    if depth == "audit":
+        return
+
+    most = min(returns.MOST_FEATURES, interactions.MOST_FEATURES)
+    too_many = f"It takes 2 to {most} features; join them with --groups." * (not 2 <= inputs.features <= most)
+    too_wide = f"It takes at most {MOST_INPUTS} inputs, and 4 rows an input." * (agent.layout.width > min(MOST_INPUTS, pool.sizes["step"] // 4))
+
+    def delete(run: Results) -> xr.Dataset:
+        rankings = {"SHAP importance": run["importance"], "return Shapley value": run["returns"], "single blinding": run["blinding"]}
+        return rlshap.deletion_curves(agent, rankings, reference=reference(run), episodes=max(4, s.blind_episodes // 6), **played)
+
+    def select(run: Results) -> xr.Dataset:
+        return rlshap.select_sensors(agent, reference=reference(run), share=s.share, episodes=s.blind_episodes, **played)
+
+    def realism(run: Results) -> xr.Dataset:
+        if pool is not episodes:
+            return rlshap.off_distribution(agent, episodes, **asked)
+        later = np.arange(pool.sizes["step"]) >= pool.sizes["step"] // 2  # a log is its own background
+        return rlshap.off_distribution(agent, pool.isel(step=later), **asked | {"background": pool.isel(step=~later)})
+
+    def conditional(run: Results) -> xr.Dataset:
+        return rlshap.importance(rlshap.explain(agent, episodes, n_states=min(s.n_states, 300), tolerance=0.03, removal="conditional", **asked))
+
+    closed = no_simulator or too_many
+    yield Step("returns", lambda run: rlshap.explain_return(agent, reference=reference(run), max_steps=s.max_steps, **played), s.section("max_steps"), closed)
+    yield Step("deletion", delete, obstacle=closed)
+    yield Step("sensors", select, s.section("share"), closed)
+    yield Step("interactions", lambda run: rlshap.interactions(agent, episodes, n_states=min(s.n_states, 32), **asked), obstacle=too_many)
+    yield Step("realism", realism)
+    if s.removal == "marginal":
+        yield Step("conditional_importance", conditional, obstacle=too_wide)
+    if "value" in agent.targets and s.target != "value":
+        critic = asked | {"target": "value", "tolerance": 0.02, "n_states": min(s.n_states, 300)}
+        yield Step("critic_importance", lambda run: rlshap.importance(rlshap.explain(agent, episodes, **critic)))

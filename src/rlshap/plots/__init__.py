@@ -1,0 +1,32 @@
+"""One function a figure. Each takes Datasets, and `ax=` to draw into your own axes.
+
+A figure of one panel returns its Axes, and one of several its Figure. No global style is changed.
+"""
+
+from rlshap.plots.background import background_dependence, background_error, background_time
+from rlshap.plots.blinding import importance_vs_return, return_distributions
+from rlshap.plots.closed_loop import deletion_curves, interactions, off_distribution
+from rlshap.plots.rankings import comparison, importance, output_heatmap, rankings
+from rlshap.plots.time import rl_shap, shares, timeline
+from rlshap.plots.values import beeswarm, dependence, waterfall
+
+__all__ = [
+    "background_dependence",
+    "background_error",
+    "background_time",
+    "beeswarm",
+    "comparison",
+    "deletion_curves",
+    "dependence",
+    "importance",
+    "importance_vs_return",
+    "interactions",
+    "off_distribution",
+    "output_heatmap",
+    "rankings",
+    "return_distributions",
+    "rl_shap",
+    "shares",
+    "timeline",
+    "waterfall",
+]

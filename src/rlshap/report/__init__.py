@@ -1,0 +1,1 @@
+"""Stored results → findings, figures, tables and one HTML page."""
