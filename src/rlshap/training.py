@@ -43,7 +43,13 @@ class Recipe:
 
     @classmethod
     def of(
-        cls, algorithm: str, env: str, steps: int | None, seed: int, overrides: Mapping[str, Any] | None, zeroed: Sequence[int]
+        cls,
+        algorithm: str,
+        env: str,
+        steps: int | None,
+        seed: int,
+        overrides: Mapping[str, Any] | None,
+        zeroed: Sequence[int],
     ) -> "Recipe":
         check_seed(seed)
         algorithm = algorithm.lower().replace("-", "").replace("recurrentppo", "ppo_lstm")
@@ -62,7 +68,9 @@ class Recipe:
         if (folder / RECIPE).is_file() and (folder / RECIPE).read_text("utf-8") == self.text:
             return True
         if folder.is_file() or any(folder.glob("*")):
-            raise RlshapError(f"{folder} holds something other than this training run. Move it, or choose another folder.")
+            raise RlshapError(
+                f"{folder} holds something other than this training run. Move it, or choose another folder."
+            )
         return False
 
     def train(self, folder: Path, device: str = "cpu") -> Path:
@@ -111,7 +119,9 @@ def _run_zoo(settings: dict[str, Any], device: str, logs: Path) -> tuple[Path, f
     options |= {"device": device, "num-threads": 1, "eval-freq": -1, "verbose": 0}
     command = [sys.executable, "-m", "rl_zoo3.train", *(f"--{key}={value}" for key, value in options.items())]
     path = os.pathsep.join([os.getcwd(), *map(os.path.abspath, sys.path)])
-    done = subprocess.run(command, cwd=logs, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, cwd=logs, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, check=False
+    )
     if done.returncode:
         cause = (done.stderr.strip().splitlines() or [f"exit status {done.returncode}"])[-1]
         raise RlshapError(f"Training {algorithm} on {env} failed ({cause}). Check the id and the hyperparameters.")

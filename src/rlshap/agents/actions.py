@@ -32,8 +32,13 @@ class Actions:
             return cls("multibinary", shape, np.zeros(shape, int).ravel(), np.ones(shape, int).ravel())
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             single = isinstance(space, spaces.Discrete)
-            sizes, start = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec), np.ravel(space.start)
-            return cls("discrete" if single else "multidiscrete", shape, start, start + sizes - 1, tuple(sizes.tolist()))
+            sizes, start = (
+                np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec),
+                np.ravel(space.start),
+            )
+            return cls(
+                "discrete" if single else "multidiscrete", shape, start, start + sizes - 1, tuple(sizes.tolist())
+            )
         raise RlshapError(f"{type(space).__name__} actions are not supported. Wrap them into a Box or a MultiDiscrete.")
 
     @classmethod
@@ -64,7 +69,9 @@ class Actions:
     def output_names(self) -> tuple[str, ...]:
         if self.kind == "discrete":
             return tuple(f"action {int(self.low[0]) + choice}" for choice in range(self.sizes[0]))
-        choices = [f"a{i} is {int(self.low[i]) + choice}" for i, size in enumerate(self.sizes) for choice in range(size)]
+        choices = [
+            f"a{i} is {int(self.low[i]) + choice}" for i, size in enumerate(self.sizes) for choice in range(size)
+        ]
         return tuple(choices) or self.names()
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:

@@ -111,7 +111,9 @@ def checkpoint_of(model: Any) -> Checkpoint:
     policy = _build(type(model.policy), spaces, options, weights.getvalue())
     returns = np.array([item["r"] for item in model.ep_info_buffer]) if model.ep_info_buffer else None
     digest = hashlib.sha256(weights.getvalue()).hexdigest()
-    return Checkpoint(policy, _algorithm(policy, vars(model)), digest, returns, model._last_obs, model._last_original_obs)
+    return Checkpoint(
+        policy, _algorithm(policy, vars(model)), digest, returns, model._last_obs, model._last_original_obs
+    )
 
 
 def _pickled(entry: Any) -> bool:

@@ -16,7 +16,9 @@ from rlshap.errors import RlshapError
 
 Wrapper = tuple[Callable[..., gym.Env], Mapping[str, Any]]
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
-ROBOTS = "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|InvertedDoublePendulum|InvertedPendulum|Reacher|Swimmer|Walker2d"
+ROBOTS = (
+    "Ant|HalfCheetah|Hopper|Humanoid|HumanoidStandup|InvertedDoublePendulum|InvertedPendulum|Reacher|Swimmer|Walker2d"
+)
 # Wrappers that only change observations, actions or rewards. Others may write files, and need trust.
 PLAIN_WRAPPERS = re.compile(
     r"rlshap\.agents\.wrappers\.ZeroFeatures"
@@ -53,7 +55,9 @@ class EnvMaker:
                 raise
             except gym.error.DependencyNotInstalled as error:
                 extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
-                raise RlshapError(f"{self.label} needs its simulator. Install rlshap with its [{extra}] extra.") from error
+                raise RlshapError(
+                    f"{self.label} needs its simulator. Install rlshap with its [{extra}] extra."
+                ) from error
             except Exception as error:
                 raise RlshapError(
                     f"The environment {self.label} could not be made ({type(error).__name__}: {error}). "
@@ -66,7 +70,9 @@ class EnvMaker:
             return _make_registered(self.source, {**self.kwargs, **options})
         env = (import_object(self.source) if isinstance(self.source, str) else self.source)(**self.kwargs)
         if not isinstance(env, gym.Env):
-            raise RlshapError(f"{self.label} returned a {type(env).__name__}. It must return one Gymnasium environment.")
+            raise RlshapError(
+                f"{self.label} returned a {type(env).__name__}. It must return one Gymnasium environment."
+            )
         return env
 
 
@@ -94,7 +100,11 @@ def successor(name: str) -> str:
     if name in gym.registry and not retired:
         return name
     floor = 3 if retired else int(version)
-    later = [spec.version for spec in gym.registry.values() if spec.id.rpartition("-v")[0] == stem and (spec.version or 0) > floor]
+    later = [
+        spec.version
+        for spec in gym.registry.values()
+        if spec.id.rpartition("-v")[0] == stem and (spec.version or 0) > floor
+    ]
     return f"{stem}-v{min(later)}" if later else name  # type: ignore[type-var]
 
 
@@ -117,7 +127,8 @@ def zoo_wrappers(config: Mapping[str, Any], *, trust_code: bool) -> tuple[Wrappe
     def listed(key: str) -> list[tuple[str, Mapping[str, Any]]]:
         entries = config.get(key) or []
         entries = entries if isinstance(entries, list) else [entries]
-        return [(str(n), o or {}) for e in entries for n, o in (e.items() if isinstance(e, dict) else [(e, {})])]
+        named = [entry if isinstance(entry, dict) else {entry: None} for entry in entries]
+        return [(str(name), options or {}) for entry in named for name, options in entry.items()]
 
     for name, _ in listed("vec_env_wrapper"):
         if not name.endswith(("VecMonitor", "VecCheckNan")):

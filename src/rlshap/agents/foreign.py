@@ -44,7 +44,9 @@ class Selection:
         if isinstance(self.item, int) and 0 <= self.item < len(keys):
             return keys[self.item]
         shapes = ", ".join(f"{key}: {_shape(result[key])}" for key in keys)
-        raise RlshapError(f"The policy returns {len(keys)} parts ({shapes}). Say which is the action with output= (--output).")
+        raise RlshapError(
+            f"The policy returns {len(keys)} parts ({shapes}). Say which is the action with output= (--output)."
+        )
 
     def pick(self, result: Any) -> Any:
         return result[self.key(result)] if isinstance(result, tuple | Mapping) else result
@@ -64,7 +66,8 @@ def module_function(module: Any, layout: Layout, selection: Selection, probe: np
 
     from rlshap.agents.modules import Adapter, TorchFunction
 
-    own = copy.deepcopy(module).cpu()
+    with torch.no_grad():
+        own = copy.deepcopy(module).cpu()
     with torch.random.fork_rng(devices=[]):
         for feed in ("batch", "mapped rows", "mapped batches of one"):
             function = TorchFunction(Adapter(own, layout, selection.pick, feed))
@@ -83,7 +86,9 @@ def callable_function(call: Callable[..., Any], layout: Layout, selection: Selec
         picked = selection.pick(result)
         values = np.asarray(picked.detach().cpu() if hasattr(picked, "detach") else picked)
         if values.dtype.kind not in "biuf":
-            raise RlshapError(f"The policy returned a {type(picked).__name__}, not numbers. Return an array of actions.")
+            raise RlshapError(
+                f"The policy returned a {type(picked).__name__}, not numbers. Return an array of actions."
+            )
         return values
 
     def batched(rows: np.ndarray) -> np.ndarray:

@@ -39,7 +39,9 @@ class Function(ABC):
         return None
 
     def in_batches(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate([self(rows[start : start + self.batch].copy()) for start in range(0, len(rows), self.batch)])
+        return np.concatenate(
+            [self(rows[start : start + self.batch].copy()) for start in range(0, len(rows), self.batch)]
+        )
 
 
 class PythonFunction(Function):

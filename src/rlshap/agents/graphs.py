@@ -67,7 +67,9 @@ class GraphFunction(Function):
             high, low = peaks.max(0), peaks.min(0)
             alive = np.flatnonzero((high > -MARGIN * (high - low)) | (high == high.max()))
             for name, axis in uses:
-                tensors[name].CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensors[name]).take(alive, axis), name))
+                tensors[name].CopyFrom(
+                    numpy_helper.from_array(numpy_helper.to_array(tensors[name]).take(alive, axis), name)
+                )
         del model.graph.value_info[:]
         return GraphFunction(model.SerializeToString(), self.shape, self.output)
 

@@ -53,7 +53,9 @@ def resolve_groups(groups: Any, layout: Layout, rows: np.ndarray) -> Groups:
             raise RlshapError(f"groups has {len(labels)} labels for {layout.width} inputs. Give one label an input.")
     index = {name: place for place, name in enumerate(dict.fromkeys(labels))}
     if len(index) > MOST_FEATURES:
-        raise RlshapError(f"There are {len(index):,} features; the limit is {MOST_FEATURES:,}. Join inputs with groups= (--groups).")
+        raise RlshapError(
+            f"There are {len(index):,} features; the limit is {MOST_FEATURES:,}. Join inputs with groups= (--groups)."
+        )
     return Groups(tuple(index), np.array([index[label] for label in labels]))
 
 
@@ -74,12 +76,18 @@ def _by_rule(rule: str, layout: Layout, rows: np.ndarray) -> list[str]:
     if rule != "none" and not any(part.image for part in layout.parts):
         for block in one_hot_blocks(rows, 2 if rule == "onehot" else 3):
             labels[block] = [f"{labels[block.start]} … {labels[block.stop - 1]}"] * (block.stop - block.start)
-    fitting = [(part, where) for part, where in zip(layout.parts, layout.slices, strict=True) if (part.path if rule == "key" else len(part.shape) >= 2)]
+    fitting = [
+        (part, where)
+        for part, where in zip(layout.parts, layout.slices, strict=True)
+        if (part.path if rule == "key" else len(part.shape) >= 2)
+    ]
     if rule in ("key", "row", "column", "patch"):
         if not fitting:
             raise RlshapError(f"groups={rule!r} needs a {'Dict or Tuple' if rule == 'key' else 'matrix'} observation.")
         for part, where in fitting:
-            labels[where] = [part.key] * part.size if rule == "key" else _cells(rule, part.shape, f"{part.key} " * bool(part.path))
+            labels[where] = (
+                [part.key] * part.size if rule == "key" else _cells(rule, part.shape, f"{part.key} " * bool(part.path))
+            )
     return labels
 
 

@@ -91,7 +91,9 @@ class Head(nn.Module):
         if hasattr(self.policy, "actor"):
             return self._execute(self._unit_action(rows))
         mean = self.score(rows)
-        return self._execute(mean.tanh() if self.policy.squash_output and hasattr(self.policy, "mlp_extractor") else mean)
+        return self._execute(
+            mean.tanh() if self.policy.squash_output and hasattr(self.policy, "mlp_extractor") else mean
+        )
 
     def score(self, rows: Tensor) -> Tensor:
         """Q-values, logits, or the output of the last layer."""

@@ -29,7 +29,11 @@ class Part:
 
     @property
     def key(self) -> str:
-        return ".".join(map(str, self.path)) if self.path and isinstance(self.path[0], str) else "x" + ".".join(map(str, self.path))
+        return (
+            ".".join(map(str, self.path))
+            if self.path and isinstance(self.path[0], str)
+            else "x" + ".".join(map(str, self.path))
+        )
 
     def names(self) -> list[str]:
         if self.size == 1 and self.path:
@@ -119,7 +123,9 @@ class Layout:
             return rows
         pieces = [rows[:, where].reshape(-1, *part.shape) for part, where in zip(self.parts, self.slices, strict=True)]
         if isinstance(rows, np.ndarray):  # a Discrete part may serve as an index
-            pieces = [x.astype(int) if p.integer and not p.image else x for p, x in zip(self.parts, pieces, strict=True)]
+            pieces = [
+                x.astype(int) if p.integer and not p.image else x for p, x in zip(self.parts, pieces, strict=True)
+            ]
         return _nest([(part.path, piece) for part, piece in zip(self.parts, pieces, strict=True)])
 
     def renamed(self, names: Sequence[str]) -> "Layout":

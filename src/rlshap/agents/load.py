@@ -60,7 +60,9 @@ def load_agent(
 
     def maker_for(name: Any, stored_kwargs: Mapping[str, Any] | None = None) -> EnvMaker | None:
         if name is not None and not isinstance(name, str) and not callable(name):
-            raise RlshapError(f"env is a {type(name).__name__}. Give an id, or a function that makes a new environment.")
+            raise RlshapError(
+                f"env is a {type(name).__name__}. Give an id, or a function that makes a new environment."
+            )
         if isinstance(name, str) and successor(name) != name:
             notes.append(f"{name} is retired; using {successor(name)}, its nearest successor.")
             name = successor(name)
@@ -98,12 +100,21 @@ def _resolve(source: Any) -> tuple[str, Any]:
         return text, download(text)
     if IMPORT_PATH.fullmatch(text):
         return text, import_object(text)
-    raise RlshapError(f"{text} does not exist. Give a checkpoint, its folder, a hub id (sb3/...) or package.module:name.")
+    raise RlshapError(
+        f"{text} does not exist. Give a checkpoint, its folder, a hub id (sb3/...) or package.module:name."
+    )
 
 
 def _is_sb3(source: Any) -> bool:
     if isinstance(source, Path):
-        return source.is_dir() or source.suffix.lower() not in (".onnx", ".pt", ".pt2", ".pth", ".jit", ".cleanrl_model")
+        return source.is_dir() or source.suffix.lower() not in (
+            ".onnx",
+            ".pt",
+            ".pt2",
+            ".pth",
+            ".jit",
+            ".cleanrl_model",
+        )
     return hasattr(source, "get_vec_normalize_env") and hasattr(source, "policy")
 
 
@@ -217,7 +228,9 @@ def _read_torch_file(path: Path, trust: bool) -> Any:
                 "load the weights, and pass that module (package.module:name on the command line)."
             )
         if not trust:
-            raise RlshapError(f"{path} is a program, and loading it runs it. If you trust it, pass --trust-code (trust_code=True).")
+            raise RlshapError(
+                f"{path} is a program, and loading it runs it. If you trust it, pass --trust-code (trust_code=True)."
+            )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if scripted:

@@ -94,9 +94,11 @@ class TorchFunction(Function):
             warnings.simplefilter("ignore")
             # A trace would freeze a branch on the data. Torch's own modules branch on shapes only.
             warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
+            example = (torch.from_numpy(np.array(rows, self.dtype)),)
+            scripted = any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules())
             torch.onnx.export(
-                self.module,
-                (torch.from_numpy(np.array(rows, self.dtype)),),
+                torch.jit.trace(self.module, example, check_trace=False) if scripted else self.module,
+                example,
                 file,  # type: ignore[arg-type]
                 input_names=["rows"],
                 output_names=["outputs"],

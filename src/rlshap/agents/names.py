@@ -41,7 +41,9 @@ def _layout(env: Any, kind: str) -> Layout:
     """Follows the wrappers outwards from the bare environment, carrying its names along."""
     layout = Layout.of_space(env.observation_space)
     if not isinstance(env, gym.Wrapper):
-        names, joints = _robot(env, layout.width) if kind in QPOS_THEN_QVEL else (TABLE.get(kind, ("",))[0].split(", "), None)
+        names, joints = (
+            _robot(env, layout.width) if kind in QPOS_THEN_QVEL else (TABLE.get(kind, ("",))[0].split(", "), None)
+        )
         known = bool(kind) and all(names) and len(set(names)) == len(names) == layout.width
         return replace(layout, names=tuple(names), joints=joints, named=True) if known else layout
     if any(part.image for part in layout.parts):

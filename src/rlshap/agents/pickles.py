@@ -66,7 +66,9 @@ class _Reader(pickle._Unpickler):  # the Python one: the C one allocates whateve
             return _REAL[module, name]
         numpy = module.partition(".")[0] == "numpy"
         arrays = numpy and name in ("_reconstruct", "scalar", "_frombuffer")
-        return type(name, (_Array if arrays else _Dtype if numpy and name == "dtype" else Inert,), {"origin": (module, name)})
+        return type(
+            name, (_Array if arrays else _Dtype if numpy and name == "dtype" else Inert,), {"origin": (module, name)}
+        )
 
 
 def read_inert(data: bytes) -> Any:
@@ -126,7 +128,11 @@ def _known_class(stub: type[Inert]) -> type:
     module, name = stub.origin
     if module.startswith(("torch.nn.modules.", "stable_baselines3.", "sb3_contrib.")):
         found = vars(sys.modules.get(module, builtins)).get(name)
-        if isinstance(found, type) and issubclass(found, nn.Module) and found.__module__.startswith(module.split(".")[0]):
+        if (
+            isinstance(found, type)
+            and issubclass(found, nn.Module)
+            and found.__module__.startswith(module.split(".")[0])
+        ):
             return found
     raise needs_code(stub)
 

@@ -33,7 +33,7 @@ def sb3_agent(
     normalised: bool,
 ) -> Agent:
     """`frames` is the size of a VecFrameStack; `normalised` says that statistics are known to exist."""
-    policy, notes = checkpoint.policy, []
+    policy, notes = checkpoint.policy, list[str]()
     actions = Actions.of_space(policy.action_space)
     layout, output_names = Layout.of_space(policy.observation_space), None
     stored = _stored_rows(layout, checkpoint, normaliser)
@@ -46,12 +46,18 @@ def sb3_agent(
             _fold_inputs(policy, dropped, stored)
             stored = {key: np.delete(row, dropped) for key, row in stored.items()}
         elif saved.parts != layout.parts:  # Dict keys in another order, or a transposed image
-            stored = {} if saved.parts[0].image else {key: layout.rows(saved.structure(row[None]))[0] for key, row in stored.items()}
+            stored = (
+                {}
+                if saved.parts[0].image
+                else {key: layout.rows(saved.structure(row[None]))[0] for key, row in stored.items()}
+            )
 
     frozen = (stored["mean"], 1 / stored["spread"], stored["clip"]) if "mean" in stored else None
     masked = checkpoint.algorithm == "MaskablePPO"
     if masked and actions.kind == "multibinary":
-        raise RlshapError("MaskablePPO with MultiBinary actions is not supported. Pass a callable that gives its logits.")
+        raise RlshapError(
+            "MaskablePPO with MultiBinary actions is not supported. Pass a callable that gives its logits."
+        )
 
     def head(kind: str) -> Function:
         return TorchFunction(Head(kind, policy, layout, frozen, masked))
@@ -72,10 +78,14 @@ def sb3_agent(
     _verify(actor, Head("action", policy, layout, frozen, masked), stored)
 
     lost = "" if normaliser else _proof_of_normaliser(checkpoint, stored, normalised)
-    training = Training(checkpoint.returns, *map(stored.get, ("input", "raw", "mean", "spread")), lost_normaliser=lost)
+    training = Training(
+        checkpoint.returns, stored.get("input"), stored.get("raw"), stored.get("mean"), stored.get("spread"), lost
+    )
     digest = fingerprint(checkpoint.sha256, frozen) if frozen else checkpoint.sha256
     names = output_names or actions.output_names()
-    return Agent(name, checkpoint.algorithm, digest, actor, targets, names, maker, training=training, notes=tuple(notes))
+    return Agent(
+        name, checkpoint.algorithm, digest, actor, targets, names, maker, training=training, notes=tuple(notes)
+    )
 
 
 def _stored_rows(layout: Layout, checkpoint: Checkpoint, normaliser: Normaliser | None) -> dict[str, np.ndarray]:
@@ -88,7 +98,11 @@ def _stored_rows(layout: Layout, checkpoint: Checkpoint, normaliser: Normaliser 
             rows[key] = None
     if normaliser and normaliser.mean:
         clips = {key: np.full(mean.shape, normaliser.clip) for key, mean in normaliser.mean.items()}
-        for key, table, neutral in (("mean", normaliser.mean, 0), ("spread", normaliser.spread, 1), ("clip", clips, np.inf)):
+        for key, table, neutral in (
+            ("mean", normaliser.mean, 0),
+            ("spread", normaliser.spread, 1),
+            ("clip", clips, np.inf),
+        ):
             rows[key] = np.concatenate([_spread_over(part, table, neutral) for part in layout.parts])
     return {key: row for key, row in rows.items() if row is not None}
 
@@ -147,7 +161,9 @@ def _fold_inputs(policy: Any, columns: np.ndarray, stored: dict[str, np.ndarray]
             kept = layer.weight[:, np.delete(np.arange(layer.in_features), columns)].contiguous()
             layer.bias = torch.nn.Parameter(shift if layer.bias is None else shift + layer.bias, requires_grad=False)
             layer.weight = torch.nn.Parameter(kept, requires_grad=False)
-    policy.observation_space = spaces.Box(np.delete(space.low, columns), np.delete(space.high, columns), dtype=space.dtype)
+    policy.observation_space = spaces.Box(
+        np.delete(space.low, columns), np.delete(space.high, columns), dtype=space.dtype
+    )
 
 
 def _check_spaces(maker: EnvMaker, env: Any, policy: Any, dropped: int) -> None:
@@ -161,11 +177,14 @@ def _check_spaces(maker: EnvMaker, env: Any, policy: Any, dropped: int) -> None:
         hint = f" If frames were stacked, pass --frames {saved.width // live.width} (frames=)." if stacked else ""
         detail = f" ({shapes(saved)} against {shapes(live)})" if saved.width == live.width else ""
         raise RlshapError(
-            f"The agent takes {saved.width} inputs, but {maker.label} gives {live.width}{detail}. Name the environment, "
+            f"The agent takes {saved.width} inputs, but {maker.label} gives {live.width}{detail}. "
+            "Name the environment, "
             f"version and wrappers that it was trained on.{hint}"
         )
     ours, theirs = Actions.of_space(policy.action_space), Actions.of_space(env.action_space)
-    if (ours.kind, ours.outputs) != (theirs.kind, theirs.outputs) or not np.allclose([ours.low, ours.high], [theirs.low, theirs.high]):
+    if (ours.kind, ours.outputs) != (theirs.kind, theirs.outputs) or not np.allclose(
+        [ours.low, ours.high], [theirs.low, theirs.high]
+    ):
         raise RlshapError(
             f"The agent's actions are {policy.action_space}, but {maker.label} takes {env.action_space}. "
             "Name the environment and wrappers that it was trained on."

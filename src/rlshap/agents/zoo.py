@@ -37,7 +37,7 @@ _Loader.add_constructor(
     "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
     lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
 )
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)  # type: ignore[arg-type]
+_Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))  # type: ignore[arg-type]
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda loader, name, node: name)
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: None)
 
@@ -57,8 +57,14 @@ def download(hub_id: str) -> Path:
 def locate(path: Path, *, find_statistics: bool = True) -> ZooFiles:
     checkpoint = _checkpoint_in(path) if path.is_dir() else path
     homes = [checkpoint.parent / checkpoint.stem, checkpoint.parent]
-    homes += [found.parent for found in checkpoint.parent.glob("*/args.yml") if checkpoint.parent.name.startswith(found.parent.name)]
-    home = next((folder for folder in homes if (folder / "args.yml").is_file() or (folder / "config.yml").is_file()), None)
+    homes += [
+        found.parent
+        for found in checkpoint.parent.glob("*/args.yml")
+        if checkpoint.parent.name.startswith(found.parent.name)
+    ]
+    home = next(
+        (folder for folder in homes if (folder / "args.yml").is_file() or (folder / "config.yml").is_file()), None
+    )
     statistics = _statistics_for(checkpoint, home or homes[0]) if find_statistics else None
     if home is None:
         return ZooFiles(checkpoint, statistics)
@@ -80,7 +86,9 @@ def _checkpoint_in(folder: Path) -> Path:
 
 def _statistics_for(checkpoint: Path, home: Path) -> Path | None:
     """A file named after the checkpoint, as CheckpointCallback writes them, else the one with a plain name."""
-    found = sorted({p for folder in (checkpoint.parent, home) for p in folder.glob("*.pkl") if STATISTICS.search(p.stem)})
+    found = sorted(
+        {p for folder in (checkpoint.parent, home) for p in folder.glob("*.pkl") if STATISTICS.search(p.stem)}
+    )
 
     def rest(path: Path) -> str:
         return re.sub(r"[\W_]|stats", "", STATISTICS.sub("", path.stem))

@@ -13,7 +13,9 @@ FAR = 8  # standard deviations
 FIND_STATISTICS = "Put its vecnormalize.pkl beside the checkpoint, or name it with --vecnormalize (vecnormalize=)."
 
 
-def mixed_rows(states: np.ndarray, pool: np.ndarray, owner: np.ndarray, rng: np.random.Generator, count: int = 256) -> np.ndarray:
+def mixed_rows(
+    states: np.ndarray, pool: np.ndarray, owner: np.ndarray, rng: np.random.Generator, count: int = 256
+) -> np.ndarray:
     """Rows such as the estimator will ask about."""
     mixed = states[rng.integers(len(states), size=count)].astype(np.result_type(states, pool))
     absent = (rng.random((count, owner.max() + 1)) < rng.random((count, 1)))[:, owner]
@@ -21,7 +23,9 @@ def mixed_rows(states: np.ndarray, pool: np.ndarray, owner: np.ndarray, rng: np.
     return mixed
 
 
-def check_policy(agent: Agent, function: Function, states: np.ndarray, steps: Steps, pool: np.ndarray, probes: np.ndarray) -> list[Verdict]:
+def check_policy(
+    agent: Agent, function: Function, states: np.ndarray, steps: Steps, pool: np.ndarray, probes: np.ndarray
+) -> list[Verdict]:
     """`states` are the rows of `steps` as `function` takes them; `probes` are mixed rows."""
     import torch
 
@@ -29,17 +33,30 @@ def check_policy(agent: Agent, function: Function, states: np.ndarray, steps: St
         function.tune(probes)
         consistent = _consistency(function, probes)
     logged = _replay(agent, states[:, : agent.layout.width + agent.actor.context], steps)
-    return [*consistent, _normaliser(agent), _familiarity(agent, steps.rows, pool), logged, _coverage(agent, steps.rows, pool)]
+    return [
+        *consistent,
+        _normaliser(agent),
+        _familiarity(agent, steps.rows, pool),
+        logged,
+        _coverage(agent, steps.rows, pool),
+    ]
 
 
 def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
     first, second = (function.original(probes.copy()) for _ in range(2))
     if not np.isfinite(first).all():
-        return [Verdict(name, "not run", "The policy gave NaN.") for name in ("same answer twice", "batch and single row")]
+        return [
+            Verdict(name, "not run", "The policy gave NaN.") for name in ("same answer twice", "batch and single row")
+        ]
     if not agree(first, second):
-        cause = "The policy gives different answers for the same observation: it samples, has dropout on, or keeps state."
+        cause = (
+            "The policy gives different answers for the same observation: it samples, has dropout on, or keeps state."
+        )
         remedy = "Make it deterministic (call .eval(), or return the distribution's mean)."
-        return [Verdict("same answer twice", "fails", f"{cause} {remedy}"), Verdict("batch and single row", "not run", "The policy is not deterministic.")]
+        return [
+            Verdict("same answer twice", "fails", f"{cause} {remedy}"),
+            Verdict("batch and single row", "not run", "The policy is not deterministic."),
+        ]
     repeats = Verdict("same answer twice", "holds", "The same observation gives the same answer.")
     try:
         alone = np.concatenate([function.original(row[None].copy()) for row in probes[:8]])
@@ -48,22 +65,34 @@ def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
         same = False
     if same:
         return [repeats, Verdict("batch and single row", "holds", "A row alone and in a batch give the same answer.")]
-    cause = "The policy's answer for one row differs from its answer in a batch: batch norm is in training mode, or it normalises or filters across rows."
+    cause = (
+        "The policy's answer for one row differs from its answer in a batch: batch norm is in training mode, "
+        "or it normalises or filters across rows."
+    )
     return [repeats, Verdict("batch and single row", "fails", f"{cause} Call .eval(), and freeze any statistics.")]
 
 
 def _normaliser(agent: Agent) -> Verdict:
     name, training = "normalisation", agent.training
     if training.lost_normaliser:
-        cause = f"This agent was trained with VecNormalize ({training.lost_normaliser}), but its statistics were not found."
+        cause = (
+            f"This agent was trained with VecNormalize ({training.lost_normaliser}), but its statistics were not found."
+        )
         return Verdict(name, "fails", f"{cause} {FIND_STATISTICS}")
     if training.mean is None or training.spread is None:
         known = training.last_input is not None
-        return Verdict(name, "holds" if known else "not run", "No sign of a lost normaliser." if known else "The policy stores no training data.")
+        return Verdict(
+            name,
+            "holds" if known else "not run",
+            "No sign of a lost normaliser." if known else "The policy stores no training data.",
+        )
     if training.last_raw is not None and training.last_input is not None and agent.on_policy:
         expected = ((training.last_raw - training.mean) / training.spread).clip(-5, 5)
         if np.abs(expected - training.last_input.clip(-5, 5)).mean() > 0.25:
-            detail = "The VecNormalize statistics do not reproduce the checkpoint's last input: they are from another agent or time."
+            detail = (
+                "The VecNormalize statistics do not reproduce the checkpoint's last input: "
+                "they are from another agent or time."
+            )
             return Verdict(name, "doubtful", f"{detail} {FIND_STATISTICS}")
     return Verdict(name, "holds", "VecNormalize statistics were found, frozen and applied.")
 
@@ -91,9 +120,14 @@ def _familiarity(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdict:
         return Verdict(name, "not run", "The policy stores no training data.")
     if not far.any():
         if unfamiliar_last_input(agent, rows):
-            return Verdict(name, "doubtful", f"The checkpoint's last input looks normalised by VecNormalize. {FIND_STATISTICS}")
+            return Verdict(
+                name, "doubtful", f"The checkpoint's last input looks normalised by VecNormalize. {FIND_STATISTICS}"
+            )
         return Verdict(name, "holds", f"The observations fit {basis}.")
-    detail = f"{_listed(agent, far)} far from {basis}. The environment's version, wrappers or units may differ, or the statistics be another agent's."
+    detail = (
+        f"{_listed(agent, far)} far from {basis}. The environment's version, wrappers or units may differ, "
+        "or the statistics be another agent's."
+    )
     return Verdict(name, "fails" if grave else "doubtful", detail)
 
 
@@ -103,17 +137,26 @@ def _replay(agent: Agent, states: np.ndarray, steps: Steps) -> Verdict:
         return Verdict(name, "not run", "No logged actions were given.")
     actions = agent.actor.actions.decide(agent.actor.policy.in_batches(states))
     if actions.shape != logged.shape:
-        return Verdict(name, "fails", f"The log has {logged.shape[1]} action columns, but the policy gives {actions.shape[1]}. Check --action-columns.")
+        return Verdict(
+            name,
+            "fails",
+            f"The log has {logged.shape[1]} action columns, but the policy gives {actions.shape[1]}. "
+            "Check --action-columns.",
+        )
     if agent.actor.actions.continuous:  # a log may hold commands from before the actuator's limit
         error = np.abs(actions - logged.clip(agent.actor.actions.low, agent.actor.actions.high))
         fine = (error <= REPLAY_TOLERANCE * actions.std(0) + 1e-4 * np.abs(actions).max() + 1e-9).all()
     else:
         error = np.abs(actions - logged)
         fine = (error > 0).mean() <= 0.002  # rounding may tip a near tie
-    worst = ", ".join(f"{action} {e.max():.3g} (row {e.argmax()})" for action, e in zip(agent.action_names, error.T, strict=True))
+    worst = ", ".join(
+        f"{action} {e.max():.3g} (row {e.argmax()})" for action, e in zip(agent.action_names, error.T, strict=True)
+    )
     if fine:
         return Verdict(name, "holds", f"The policy reproduces the logged actions. Worst errors: {worst}.")
-    causes = "The log is from another policy or a sampling one, or the columns' order, normalisation or clipping differ."
+    causes = (
+        "The log is from another policy or a sampling one, or the columns' order, normalisation or clipping differ."
+    )
     return Verdict(name, "fails", f"The policy does not reproduce the logged actions. Worst errors: {worst}. {causes}")
 
 
@@ -122,11 +165,21 @@ def _coverage(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdict:
     margin = 0.1 * (high - low) + 1e-9
     outside = ((states < low - margin) | (states > high + margin)).mean(0)
     if outside.max() <= 0.1:
-        return Verdict(name, "holds", f"Each feature is within the background's range in at least {1 - outside.max():.1%} of the states.")
-    detail = f"{_listed(agent, outside > 0.1)} outside the background's range in up to {outside.max():.0%} of the states."
+        return Verdict(
+            name,
+            "holds",
+            f"Each feature is within the background's range in at least {1 - outside.max():.1%} of the states.",
+        )
+    detail = (
+        f"{_listed(agent, outside > 0.1)} outside the background's range in up to {outside.max():.0%} of the states."
+    )
     return Verdict(name, "doubtful", f"{detail} Use whole episodes of this agent as the background.")
 
 
 def _listed(agent: Agent, which: np.ndarray) -> str:
     names = [name for name, chosen in zip(agent.feature_names, which, strict=True) if chosen]
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "") + (" are" if len(names) > 1 else " is")
+    return (
+        ", ".join(names[:4])
+        + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+        + (" are" if len(names) > 1 else " is")
+    )

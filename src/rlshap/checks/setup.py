@@ -39,16 +39,31 @@ def run_checks(source: Any, states: Any, background: Any, seed: int) -> list[Ver
     probes = mixed_rows(inputs, pool, owner, np.random.default_rng(seed))
     verdicts = check_policy(agent, next(iter(agent.targets.values())), inputs, steps, pool, probes)
     if agent.env is None:
-        return [*verdicts, *(Verdict(name, "not run", f"There is no simulator: {agent.no_env}.") for name in CLOSED_LOOP)]
-    played = [data["episode_return"].values for data in (states, background) if isinstance(data, xr.Dataset) and "seed" in data]
+        return [
+            *verdicts,
+            *(Verdict(name, "not run", f"There is no simulator: {agent.no_env}.") for name in CLOSED_LOOP),
+        ]
+    played = [
+        data["episode_return"].values
+        for data in (states, background)
+        if isinstance(data, xr.Dataset) and "seed" in data
+    ]
     seeds = episode_seeds(seed, 20, stream=1)
     returns = np.concatenate(played) if played else play(agent, seeds)["return"]
     random = play(agent, seeds, policy="random", label="Playing at random")["return"]
-    sampled = play(agent, seeds[:10], policy="stochastic", label="Playing with noise")["return"] if agent.actor.sample else None
+    sampled = (
+        play(agent, seeds[:10], policy="stochastic", label="Playing with noise")["return"]
+        if agent.actor.sample
+        else None
+    )
     suspect = agent.training.lost_normaliser or unfamiliar_last_input(agent, steps.rows)
-    cause = f"Its VecNormalize statistics are most likely missing. {FIND_STATISTICS}" if suspect else (
-        "Likely causes: observation statistics (VecNormalize) that were never saved, a missing wrapper, another "
-        "version of the environment, or an untrained checkpoint."
+    cause = (
+        f"Its VecNormalize statistics are most likely missing. {FIND_STATISTICS}"
+        if suspect
+        else (
+            "Likely causes: observation statistics (VecNormalize) that were never saved, a missing wrapper, another "
+            "version of the environment, or an untrained checkpoint."
+        )
     )
     best = returns if sampled is None or returns.mean() > sampled.mean() else sampled
     closed = [_beats_random(best, random, cause), _near_training(agent, best, random, cause, bool(suspect))]
@@ -72,7 +87,9 @@ def _beats_random(returns: np.ndarray, random: np.ndarray, cause: str) -> Verdic
     if lead > 2 * error:
         return Verdict(CLOSED_LOOP[1], "holds", f"The agent beats random play: {figures}.")
     if not np.ptp(np.concatenate([returns, random])):
-        return Verdict(CLOSED_LOOP[1], "doubtful", f"Every episode returns {returns[0]:.4g}, whatever is played. Check the reward.")
+        return Verdict(
+            CLOSED_LOOP[1], "doubtful", f"Every episode returns {returns[0]:.4g}, whatever is played. Check the reward."
+        )
     if lead > error:
         return Verdict(CLOSED_LOOP[1], "doubtful", f"The agent hardly beats random play: {figures}. {cause}")
     return Verdict(CLOSED_LOOP[1], "fails", f"The agent plays no better than chance: {figures}. {cause}")
@@ -87,14 +104,20 @@ def _near_training(agent: Agent, best: np.ndarray, random: np.ndarray, cause: st
     if loss - 2 * error <= 0.3 * abs(span):
         return Verdict(CLOSED_LOOP[2], "holds", f"The return is {figures}.")
     grave = suspect or loss - 2 * error > 0.75 * span > 0
-    return Verdict(CLOSED_LOOP[2], "fails" if grave else "doubtful", f"The return is far below training: {figures}. {cause}")
+    return Verdict(
+        CLOSED_LOOP[2], "fails" if grave else "doubtful", f"The return is far below training: {figures}. {cause}"
+    )
 
 
 def _sampling_gap(returns: np.ndarray, sampled: np.ndarray | None, random: np.ndarray) -> Verdict:
     if sampled is None:
         return Verdict(CLOSED_LOOP[3], "not run", "The policy has no action distribution.")
     gap, error = _difference(sampled, returns)
-    figures = f"The return is {sampled.mean():.4g} when the agent samples and {returns.mean():.4g} when it is deterministic."
+    figures = (
+        f"The return is {sampled.mean():.4g} when the agent samples and {returns.mean():.4g} when it is deterministic."
+    )
     if gap > max(2 * error, 0.2 * (sampled.mean() - random.mean())):
-        return Verdict(CLOSED_LOOP[3], "doubtful", f"{figures} If it is deployed sampling, pass --stochastic (stochastic=True).")
+        return Verdict(
+            CLOSED_LOOP[3], "doubtful", f"{figures} If it is deployed sampling, pass --stochastic (stochastic=True)."
+        )
     return Verdict(CLOSED_LOOP[3], "holds", figures)

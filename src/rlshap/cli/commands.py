@@ -11,9 +11,28 @@ from typer import Argument, Option
 
 import rlshap
 from rlshap.cli import terminal
-from rlshap.cli.options import Cluster, DryRun, Hyperparameters, Machine, Out, Question, Seed, Source, Steps, Workers, grouped, key_values
+from rlshap.cli.options import (
+    Cluster,
+    DryRun,
+    Hyperparameters,
+    Machine,
+    Out,
+    Question,
+    Seed,
+    Source,
+    Steps,
+    Workers,
+    grouped,
+    key_values,
+)
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 
 
 def _version(wanted: bool) -> None:
@@ -23,7 +42,9 @@ def _version(wanted: bool) -> None:
 
 
 @app.callback()
-def root(version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False) -> None:
+def root(
+    version: Annotated[bool, Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
     """Explain a trained RL agent with Shapley values, and see how far to trust the explanation."""
 
 
@@ -31,7 +52,9 @@ def _command_line() -> str:
     return shlex.join(["rlshap", *sys.argv[1:]])
 
 
-def _job(source: Source, out: Path, settings: Any, machine: Machine, depth: str, dry_run: bool, videos: bool = False) -> None:
+def _job(
+    source: Source, out: Path, settings: Any, machine: Machine, depth: str, dry_run: bool, videos: bool = False
+) -> None:
     from rlshap.jobs.audit import prepare, run_job
     from rlshap.jobs.forecast import forecast
 
@@ -80,11 +103,15 @@ def audit(
     out: Out,
     question: Question,
     machine: Machine,
-    deep: Annotated[bool, Option("--deep", help="Add the return's Shapley values, interactions, deletion curves and a sensor set.")] = False,
+    deep: Annotated[
+        bool, Option("--deep", help="Add the return's Shapley values, interactions, deletion curves and a sensor set.")
+    ] = False,
     videos: Annotated[bool, Option("--videos", help="Film the best and worst episodes.")] = False,
     blind_episodes: Annotated[int, Option(help="Episodes for each blinded feature.")] = 100,
     share: Annotated[float, Option(help="With --deep: the share of the return that the sensor set must keep.")] = 0.95,
-    max_steps: Annotated[int | None, Option(help="With --deep: simulator steps for the return's Shapley values.")] = None,
+    max_steps: Annotated[
+        int | None, Option(help="With --deep: simulator steps for the return's Shapley values.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Explain, then test the explanation in closed loop."""
@@ -95,7 +122,9 @@ def audit(
 @app.command()
 def report(
     runs: Annotated[list[Path], Argument(help="A run folder, or several to compare.")],
-    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for a comparison.")] = Path("runs/comparison"),
+    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for a comparison.")] = Path(
+        "runs/comparison"
+    ),
 ) -> None:
     """Rebuild a run's report, or compare several runs."""
     from rlshap.report.page import write_comparison, write_report
@@ -119,7 +148,9 @@ def train(
 ) -> None:
     """Train an agent with RL Zoo's hyperparameters."""
     terminal.show_notes([f"Training {algorithm} on {env}."])
-    folder = rlshap.train(algorithm, env, out=out, steps=steps, seed=seed, hyperparameters=key_values(hyperparameters), device=device)
+    folder = rlshap.train(
+        algorithm, env, out=out, steps=steps, seed=seed, hyperparameters=key_values(hyperparameters), device=device
+    )
     print(f"The agent is in {folder}.")
 
 
@@ -136,7 +167,13 @@ def retrain(
     dry_run: DryRun = False,
 ) -> None:
     """Train a new agent without each feature."""
-    options = {"algorithm": algorithm, "steps": steps, "hyperparameters": key_values(hyperparameters), "episodes": episodes, "seed": seed}
+    options = {
+        "algorithm": algorithm,
+        "steps": steps,
+        "hyperparameters": key_values(hyperparameters),
+        "episodes": episodes,
+        "seed": seed,
+    }
     result = rlshap.retrain(run, workers=workers, cluster=cluster, dry_run=dry_run, command=_command_line(), **options)
     if not dry_run:
         terminal.show_run(result)

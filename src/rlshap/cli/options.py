@@ -13,13 +13,17 @@ from typer import Argument, Option
 import rlshap
 from rlshap.errors import RlshapError, reading
 
-Out = Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder to write. The same command again continues in it.")]
+Out = Annotated[
+    Path, Option("--out", "-o", metavar="DIR", help="The folder to write. The same command again continues in it.")
+]
 Seed = Annotated[int, Option(help="Decides every episode and every sample.")]
 Workers = Annotated[int | None, Option(help="Cores to use; by default all.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the tasks to.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only print the tasks and a forecast.")]
 Steps = Annotated[int | None, Option(help="Training steps; by default RL Zoo's.")]
-Hyperparameters = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override one of RL Zoo's hyperparameters.")]
+Hyperparameters = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override one of RL Zoo's hyperparameters.")
+]
 Pairs = list[str] | None
 
 
@@ -27,20 +31,37 @@ Pairs = list[str] | None
 class Source:
     """Which agent, and where its observations come from."""
 
-    agent: Annotated[str, Argument(help="An SB3 zip, an RL Zoo folder, sb3/HUB-ID, a .onnx, .pt or .pt2 file, or package.module:name.")]
-    env: Annotated[str | None, Option(help="A Gymnasium id or package.module:factory; by default the one in the Zoo's files.")] = None
+    agent: Annotated[
+        str,
+        Argument(help="An SB3 zip, an RL Zoo folder, sb3/HUB-ID, a .onnx, .pt or .pt2 file, or package.module:name."),
+    ]
+    env: Annotated[
+        str | None, Option(help="A Gymnasium id or package.module:factory; by default the one in the Zoo's files.")
+    ] = None
     env_kwarg: Annotated[Pairs, Option(metavar="KEY=VALUE", help="An argument for the environment.")] = None
     data: Annotated[Path | None, Option(help="A log to explain: CSV, Parquet, .npy, .npz or a Minari folder.")] = None
-    columns: Annotated[str | None, Option(metavar="A,B,C", help="The log's feature columns, in the agent's order.")] = None
+    columns: Annotated[str | None, Option(metavar="A,B,C", help="The log's feature columns, in the agent's order.")] = (
+        None
+    )
     episode_column: Annotated[str | None, Option(help="The log's column of episode labels.")] = None
-    action_columns: Annotated[str | None, Option(metavar="A,B", help="The log's action columns, which are replayed.")] = None
-    feature_names: Annotated[str | None, Option(metavar="A,B,C", help="One name an input; with --frames, one a sensor.")] = None
+    action_columns: Annotated[
+        str | None, Option(metavar="A,B", help="The log's action columns, which are replayed.")
+    ] = None
+    feature_names: Annotated[
+        str | None, Option(metavar="A,B,C", help="One name an input; with --frames, one a sensor.")
+    ] = None
     action_names: Annotated[str | None, Option(metavar="A,B", help="One name an output.")] = None
-    vecnormalize: Annotated[Path | None, Option(help="VecNormalize statistics that are not beside the checkpoint.")] = None
+    vecnormalize: Annotated[Path | None, Option(help="VecNormalize statistics that are not beside the checkpoint.")] = (
+        None
+    )
     frames: Annotated[int | None, Option(help="The inputs are this many stacked readings of each sensor.")] = None
     frame_order: Annotated[str, Option(help="time: frame after frame. sensor: sensor after sensor.")] = "time"
-    output: Annotated[str | None, Option(help="The part of a policy's result that is the action: 0, a name, or 0:3.")] = None
-    action_bounds: Annotated[tuple[float, float] | None, Option(metavar="LOW HIGH", help="Actuator limits, where no environment gives them.")] = None
+    output: Annotated[
+        str | None, Option(help="The part of a policy's result that is the action: 0, a name, or 0:3.")
+    ] = None
+    action_bounds: Annotated[
+        tuple[float, float] | None, Option(metavar="LOW HIGH", help="Actuator limits, where no environment gives them.")
+    ] = None
     trust_code: Annotated[bool, Option("--trust-code", help="Let the agent's file run its author's code.")] = False
 
     def load(self) -> tuple[Any, Any]:
@@ -61,13 +82,18 @@ class Question:
     n_states: Annotated[int, Option("--states", "--n-states", help="States to explain.")] = 1000
     tolerance: Annotated[float, Option(help="RMS standard error of a state's values, in σ of the output.")] = 0.01
     target: Annotated[str | None, Option(help="action, probability, logit, q, margin or value (the critic).")] = None
-    groups: Annotated[str | None, Option(help="key, sensor, joint, onehot, row, column, patch, none, 'name=a,b;name=c,d' or a JSON file.")] = None
+    groups: Annotated[
+        str | None,
+        Option(help="key, sensor, joint, onehot, row, column, patch, none, 'name=a,b;name=c,d' or a JSON file."),
+    ] = None
     method: Annotated[str, Option(help="auto, exact, or kernel (the paper's KernelSHAP).")] = "auto"
     removal: Annotated[str, Option(help="marginal, or conditional on the present features.")] = "marginal"
     reduce: Annotated[str | None, Option(help="Reduce the background first: sample or kmeans.")] = None
     background_size: Annotated[int, Option(help="Rows of a reduced background.")] = 100
     stochastic: Annotated[bool, Option("--stochastic", help="The agent samples its actions in all episodes.")] = False
-    ignore_checks: Annotated[bool, Option("--ignore-checks", help="Go on although a set-up check fails; the report says so.")] = False
+    ignore_checks: Annotated[
+        bool, Option("--ignore-checks", help="Go on although a set-up check fails; the report says so.")
+    ] = False
 
     def settings(self, **more: Any) -> Any:
         from rlshap.jobs.plan import Settings
@@ -93,7 +119,9 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
         built = {name: kinds[name](**{key: given.pop(key) for key in keys}) for name, keys in members.items()}
         command(**built, **given)
 
-    flat = [q.replace(kind=q.KEYWORD_ONLY) for name, p in parameters.items() for q in members.get(name, {name: p}).values()]
+    flat = [
+        q.replace(kind=q.KEYWORD_ONLY) for name, p in parameters.items() for q in members.get(name, {name: p}).values()
+    ]
     spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     spread.__annotations__ = {p.name: p.annotation for p in flat}
     return spread

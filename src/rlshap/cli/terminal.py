@@ -41,7 +41,10 @@ def show_run(run: Any) -> None:
     from rlshap.report.trust import trust
 
     table = ranking_table(run)
-    _print(table[: 1 + MOST_ROWS] + [["", f"{len(table) - 1 - MOST_ROWS} more in importance.csv"]] * (len(table) > 1 + MOST_ROWS))
+    _print(
+        table[: 1 + MOST_ROWS]
+        + [["", f"{len(table) - 1 - MOST_ROWS} more in importance.csv"]] * (len(table) > 1 + MOST_ROWS)
+    )
     doubts = run.checks["detail"].values[run.checks["status"].values == "doubtful"]
     rows = [[row.topic, row.status, row.figure] for row in trust(run)]
     rows[1:1] = [["", "", doubt] for doubt in doubts]
@@ -53,5 +56,12 @@ def show_checks(checks: Any) -> None:
 
 
 def show_forecast(items: Sequence[Any], memory: float) -> None:
-    _print([["Study", "Tasks", "Time"], *([item.study, item.tasks, duration(item.seconds) * bool(item.seconds)] for item in items)])
-    print(f"In all about {duration(sum(item.seconds for item in items))} and {memory / 1e9:.1f} GB. Nothing was written.")
+    _print(
+        [
+            ["Study", "Tasks", "Time"],
+            *([item.study, item.tasks, duration(item.seconds) * bool(item.seconds)] for item in items),
+        ]
+    )
+    print(
+        f"In all about {duration(sum(item.seconds for item in items))} and {memory / 1e9:.1f} GB. Nothing was written."
+    )

@@ -9,7 +9,9 @@ from rlshap.agents.groups import typical_row
 REDUCTIONS = ("sample", "kmeans")
 
 
-def reduce_rows(rows: np.ndarray, method: str, size: int, discrete: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def reduce_rows(
+    rows: np.ndarray, method: str, size: int, discrete: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """At most `size` rows and their weights: a sample, or KMeans centres weighted by cluster size.
 
     As in the paper, KMeans is unscaled and centres are not rounded; but `discrete` inputs take their
@@ -24,7 +26,9 @@ def reduce_rows(rows: np.ndarray, method: str, size: int, discrete: np.ndarray, 
 
     with warnings.catch_warnings(), threadpool_limits(1):  # more threads would sum in an order of their own
         warnings.simplefilter("ignore")  # there may be fewer distinct rows than clusters
-        labels = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(rows.astype(np.float32) - rows[0])
+        labels = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(
+            rows.astype(np.float32) - rows[0]
+        )
     used, counts = np.unique(labels, return_counts=True)
     centres = np.array([typical_row(rows[labels == label], discrete) for label in used], rows.dtype)
     return centres, counts / len(rows)

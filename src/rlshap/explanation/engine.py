@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -95,7 +95,10 @@ class Problem:
                 variances[:, 0, live] = self._importance_variances(game, estimate, rng)
             base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
             crew.report(1)
-        counts = {"evaluations": np.array([estimate.queries if estimate else 0]), "exact": np.array([not estimate or estimate.exact])}
+        counts = {
+            "evaluations": np.array([estimate.queries if estimate else 0]),
+            "exact": np.array([not estimate or estimate.exact]),
+        }
         errors = {"estimator": variances[0], "background": variances[1]}
         return {"shap": shap, "stderr": stderr, "base": base, "prediction": prediction} | counts | errors
 
@@ -110,14 +113,18 @@ class Problem:
             return exact(game, crew)
         if self.method == "kernel":
             return kernel_shap(game, rng, crew)
-        return sample(game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget)
+        return sample(
+            game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget
+        )
 
     def _importance_variances(self, game: MaskingGame, estimate: Estimate, rng: np.random.Generator) -> np.ndarray:
         slope = estimate.values.sign() / torch.as_tensor(self.unit * len(self.unit), device=game.device)
         replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
         variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(game.players)]
         if self.blocks is not None and game.states > 1:
-            variances[1] = block_variance(game, slope, self.blocks[self._order], min(estimate.queries // 20, 2**18), rng)
+            variances[1] = block_variance(
+                game, slope, self.blocks[self._order], min(estimate.queries // 20, 2**18), rng
+            )
         return np.array(variances)
 
     @cached_property
@@ -143,6 +150,11 @@ class Problem:
 
         pool = ThreadPoolExecutor(resources().cores)
         torch.set_num_threads(1)  # whole units of work on each core beat splitting each small product
+        stack = ExitStack()
+        if on_gpu:  # TF32 would add an error that stderr does not count
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
+            torch.set_float32_matmul_precision("highest")
         try:
             if "_order" not in vars(self) and self.mixture is None and self.method == "auto":
                 context = inputs[:1, rows.shape[1] :]
@@ -154,7 +166,9 @@ class Problem:
                     np.random.default_rng(self.seed),
                 )
             owner = np.where(live, live.cumsum() - 1, -1)[self.owner]
-            batch, narrower = (GPU_BATCH, None) if on_gpu else (self.function.batch, narrow if self.function.narrows else None)
+            batch, narrower = (
+                (GPU_BATCH, None) if on_gpu else (self.function.batch, narrow if self.function.narrows else None)
+            )
             kind = ConditionalGame if self.mixture else MaskingGame
             game = kind(model, inputs, rows[self._order], self.weights[self._order], owner, batch, narrower)
             if isinstance(game, ConditionalGame) and self.mixture:
@@ -162,6 +176,7 @@ class Problem:
             threaded = self.function.thread_safe and resources().cores > 1
             yield game, Crew(pool.map if threaded else map, report)
         finally:
+            stack.close()
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads)
 

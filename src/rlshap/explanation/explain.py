@@ -65,11 +65,15 @@ def explain(
             raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
     with compute(workers=workers, device=device):
         options = {"n_states": n_states, "target": target, "groups": groups, "context": context}
-        question = pose(agent, states, background, seed=seed, feature_names=feature_names, ignore_checks=ignore_checks, **options)
+        question = pose(
+            agent, states, background, seed=seed, feature_names=feature_names, ignore_checks=ignore_checks, **options
+        )
         problem = question.problem((seed, 1), removal, tolerance=tolerance, method=method)
         if reduce is not None:
             discrete = discrete_inputs(question.agent.layout, problem.background)
-            rows, weights = reduce_rows(problem.background, reduce, background_size, discrete, np.random.default_rng([seed, 2]))
+            rows, weights = reduce_rows(
+                problem.background, reduce, background_size, discrete, np.random.default_rng([seed, 2])
+            )
             problem = replace(problem, background=rows, weights=weights)
         if reduce != "kmeans" and removal == "marginal":  # a sample's rows are drawn one by one
             problem.blocks = question.pool.episode if reduce is None else np.arange(len(problem.background))
@@ -104,7 +108,9 @@ def explain_question(question: Question, problem: Problem) -> xr.Dataset:
             "agent": agent.name,
             "target": question.target.name,
             "explained": DESCRIPTIONS[question.target.name],
-            "held_fixed": "the mask of legal actions" if agent.actor.masked else "the memory" * bool(agent.actor.memory),
+            "held_fixed": "the mask of legal actions"
+            if agent.actor.masked
+            else "the memory" * bool(agent.actor.memory),
             "method": "exact" if solved["exact"].all() else "kernel" if problem.method == "kernel" else "sampled",
             "tolerance": problem.tolerance,
             "seed": problem.seed[0],
@@ -117,5 +123,7 @@ def explain_question(question: Question, problem: Problem) -> xr.Dataset:
         },
     )
     if not groups.trivial:
-        dataset.coords["group"] = xr.DataArray([groups.names[j] for j in groups.owner], {"input": list(agent.feature_names)})
+        dataset.coords["group"] = xr.DataArray(
+            [groups.names[j] for j in groups.owner], {"input": list(agent.feature_names)}
+        )
     return dataset

@@ -7,7 +7,6 @@ import numpy as np
 
 from rlshap.agents.agent import Agent
 from rlshap.agents.groups import Groups, discrete_inputs, resolve_groups
-from rlshap.agents.layout import checked_names
 from rlshap.checks.policy import check_policy, mixed_rows
 from rlshap.checks.verdicts import Verdict, enforce
 from rlshap.errors import RlshapError, check_choice, check_count, check_seed
@@ -56,7 +55,9 @@ class Question:
             mixture = Mixture.fit(rows, discrete_inputs(self.agent.layout, rows), seed[0])
             rows = mixture.rows
         weights = np.full(len(rows), 1 / len(rows))
-        return Problem(self.target.function, rows, weights, self.groups.owner, self.unit, seed, mixture=mixture, **options)
+        return Problem(
+            self.target.function, rows, weights, self.groups.owner, self.unit, seed, mixture=mixture, **options
+        )
 
 
 def pose(
@@ -75,8 +76,8 @@ def pose(
     check_seed(seed)
     agent, steps = agent_and_steps(source, states, "states")
     layout = agent.layout
-    if feature_names is not None or (steps.header and not layout.named):
-        names = checked_names(steps.header if feature_names is None else feature_names, layout.width, "feature")
+    names = steps.header if feature_names is None and not layout.named else feature_names
+    if names is not None:
         agent = replace(agent, _actor=replace(agent.actor, layout=layout.renamed(names)))
     pool = as_steps(agent, background, "background rows")
     rng, aim = np.random.default_rng([seed, 0]), target_of(agent, target)
@@ -99,7 +100,9 @@ def pose(
         raise not_finite()
     scale, moved = outputs.std(0, dtype=float), mixed.std(0, dtype=float)
     floor = 1e-5 * np.abs(mixed).max(0) if mixed.dtype == np.float32 else 1e-12 * np.abs(mixed).max(0)
-    unit = np.where(scale > np.maximum(QUIET * moved, floor), scale, np.where(moved > floor, moved, np.maximum(1, 1e5 * floor)))
+    unit = np.where(
+        scale > np.maximum(QUIET * moved, floor), scale, np.where(moved > floor, moved, np.maximum(1, 1e5 * floor))
+    )
     actions, saturated = agent.actor.actions, np.zeros(len(scale))
     if aim.name == "action" and np.isfinite(actions.high - actions.low).any():
         executed = outputs if steps.whole else aim.function.in_batches(everything)

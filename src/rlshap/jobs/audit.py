@@ -45,15 +45,25 @@ def audit(
     `rlshap.jobs.plan.Settings`.
     """
     if unknown := sorted(settings.keys() - {field.name for field in fields(Settings)}):
-        raise RlshapError(f"audit has no setting {unknown[0]!r}. It has: {', '.join(field.name for field in fields(Settings))}.")
-    given = "".join(f", {key}={value!r}" for key, value in ({"deep": deep, "videos": videos} | settings).items() if value is not False)
+        raise RlshapError(
+            f"audit has no setting {unknown[0]!r}. It has: {', '.join(field.name for field in fields(Settings))}."
+        )
+    given = "".join(
+        f", {key}={value!r}"
+        for key, value in ({"deep": deep, "videos": videos} | settings).items()
+        if value is not False
+    )
     log = f", data={os.fspath(data)!r}" if isinstance(data, str | os.PathLike) else ", data=log" * (data is not None)
     command = f"rlshap.audit(agent, out={os.fspath(out)!r}{log}{given})"
     with compute(workers=workers, cluster=cluster, device=device):
-        return run_job(agent, Path(out), Settings(**settings), "deep" if deep else "audit", command, data=data, videos=videos)
+        return run_job(
+            agent, Path(out), Settings(**settings), "deep" if deep else "audit", command, data=data, videos=videos
+        )
 
 
-def run_job(source: Any, out: Path, settings: Settings, depth: str, command: str, *, data: Any = None, videos: bool = False) -> Run:
+def run_job(
+    source: Any, out: Path, settings: Settings, depth: str, command: str, *, data: Any = None, videos: bool = False
+) -> Run:
     from rlshap.report.page import write_report
 
     inputs, verdicts, identity, shared = prepare(source, out, settings, data)
@@ -75,7 +85,9 @@ def run_job(source: Any, out: Path, settings: Settings, depth: str, command: str
     return open_run(out)
 
 
-def prepare(source: Any, out: Path | None, settings: Settings, data: Any) -> tuple[Inputs, list[Verdict], dict[str, Any], dict[str, Any]]:
+def prepare(
+    source: Any, out: Path | None, settings: Settings, data: Any
+) -> tuple[Inputs, list[Verdict], dict[str, Any], dict[str, Any]]:
     """Gather episodes and check everything, before any folder is made: a mended set-up can use the same one."""
     chosen_device()
     log = None
@@ -85,12 +97,22 @@ def prepare(source: Any, out: Path | None, settings: Settings, data: Any) -> tup
         source, logged = agent_and_steps(source, data, "logged steps")
         data, log = data if isinstance(data, xr.Dataset) else _as_log(logged.rows, logged.header), fingerprint(logged)
     elif not isinstance(source, Agent):
-        raise RlshapError(f"agent is a {type(source).__name__}. Pass what rlshap.load_agent(source, env=...) returns, or data=.")
+        raise RlshapError(
+            f"agent is a {type(source).__name__}. Pass what rlshap.load_agent(source, env=...) returns, or data=."
+        )
     agent: Agent = source
     env = agent.env.label if agent.env else None
-    identity = {"name": agent.name, "algorithm": agent.algorithm, "sha256": agent.sha256, "env": env, "notes": list(agent.notes)}
+    identity = {
+        "name": agent.name,
+        "algorithm": agent.algorithm,
+        "sha256": agent.sha256,
+        "env": env,
+        "notes": list(agent.notes),
+    }
     identity["features"] = fingerprint(agent.feature_names, agent.output_names)[:16]
-    groups = settings.groups if isinstance(settings.groups, str | None) else fingerprint(np.array(settings.groups, str))[:16]
+    groups = (
+        settings.groups if isinstance(settings.groups, str | None) else fingerprint(np.array(settings.groups, str))[:16]
+    )
     shared = {"data": settings.section("seed", "episodes", "stochastic", "protocol") | {"log": log, "groups": groups}}
     stored = Run(out, claim(out, identity, shared)) if out else Run(Path(), {"results": {}})
 
@@ -124,17 +146,35 @@ def _film(run: RunWriter, inputs: Inputs, settings: Settings) -> None:
         length = run.timeline.sizes["state"]
         stride = -(-length // FRAMES)
         policy = "stochastic" if settings.stochastic else "deterministic"
-        pictures = still_frames(inputs.agent, int(run.timeline.attrs["episode_seed"]), list(range(0, length, stride)), policy=policy)
+        pictures = still_frames(
+            inputs.agent, int(run.timeline.attrs["episode_seed"]), list(range(0, length, stride)), policy=policy
+        )
         ends = np.cumsum([len(picture) for picture in pictures])
-        return xr.Dataset({"jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)), "end": ("frame", ends)}, attrs={"stride": stride})
+        return xr.Dataset(
+            {"jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)), "end": ("frame", ends)},
+            attrs={"stride": stride},
+        )
 
     try:
         inputs.agent.environment()
         found, folder = run.agreement.sortby("mean_return"), run.folder / "videos"
-        reference = inputs.episodes.isel(step=run.explanation["step"].values) if settings.protocol == "paper" else inputs.episodes
-        for feature in dict.fromkeys([None, found["feature"].values[0], *found["feature"].values[found["surprise"].values][:2]]):
+        reference = (
+            inputs.episodes.isel(step=run.explanation["step"].values)
+            if settings.protocol == "paper"
+            else inputs.episodes
+        )
+        for feature in dict.fromkeys(
+            [None, found["feature"].values[0], *found["feature"].values[found["surprise"].values][:2]]
+        ):
             announce(f"Filming the agent {f'without {feature}' if feature else 'with all features'}.")
-            record_videos(inputs.agent, run.blinding, reference=reference, out=folder, feature=feature and str(feature), groups=settings.groups)
+            record_videos(
+                inputs.agent,
+                run.blinding,
+                reference=reference,
+                out=folder,
+                feature=feature and str(feature),
+                groups=settings.groups,
+            )
         run.info["not_run"].pop("videos", None)
         if "episode_seed" in run.timeline.attrs:
             run.result("frames", frames)

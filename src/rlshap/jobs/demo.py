@@ -11,5 +11,13 @@ AGENT = Path(__file__).parent.parent / "data" / "trpo-hopper"
 
 
 def demo(out: Path, seed: int, command: str) -> Run:
-    settings = Settings(seed=seed, n_states=500, blind_episodes=16, background_states=24, background_sizes=(1, 5, 20, 100), repeats=3, timeline_steps=300)
+    settings = Settings(
+        seed=seed,
+        n_states=500,
+        blind_episodes=16,
+        background_states=24,
+        background_sizes=(1, 5, 20, 100),
+        repeats=3,
+        timeline_steps=300,
+    )
     return run_job(load_agent(AGENT), out, settings, "audit", command)

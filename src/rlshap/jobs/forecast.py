@@ -29,12 +29,20 @@ class Item:
 def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item], float]:
     """The studies with their work and time, and the peak memory of the main process in bytes."""
     s, features, cores = settings, inputs.features, resources().cores
-    asked: dict[str, Any] = {"background": inputs.pool, "ignore_checks": True, **s.section("groups", "target", "removal", "method")}
+    asked: dict[str, Any] = {
+        "background": inputs.pool,
+        "ignore_checks": True,
+        **s.section("groups", "target", "removal", "method"),
+    }
     available, tolerance = inputs.episodes.sizes["step"], max(s.tolerance, 0.015)
     asked |= s.section("reduce", "background_size")
     rlshap.explain(inputs.agent, inputs.episodes, n_states=1, tolerance=1, **asked | {"method": "auto"})  # warms up
     count = TRIAL_STATES if s.method == "auto" and s.tolerance else 2
-    trial, seconds = _timed(lambda: rlshap.explain(inputs.agent, inputs.episodes, n_states=count, tolerance=s.tolerance and tolerance, **asked))
+    trial, seconds = _timed(
+        lambda: rlshap.explain(
+            inputs.agent, inputs.episodes, n_states=count, tolerance=s.tolerance and tolerance, **asked
+        )
+    )
     tried, rate = trial.sizes["state"], trial.attrs["evaluations"] / seconds or 1e6
 
     def explaining(states: int, at: float) -> tuple[str, float]:
@@ -47,7 +55,11 @@ def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item]
     if inputs.agent.env and depth != "explain":
         with compute(workers=1):
             some = list(range(0, features, -(-features // 16)))
-            _, per_episode = _timed(lambda: rlshap.blind(inputs.agent, reference=inputs.episodes, episodes=2, features=some, groups=s.groups))
+            _, per_episode = _timed(
+                lambda: rlshap.blind(
+                    inputs.agent, reference=inputs.episodes, episodes=2, features=some, groups=s.groups
+                )
+            )
         per_episode /= (2 * len(some) + 8) * cores
 
     def playing(episodes: int, length: float = 1) -> tuple[str, float]:
@@ -55,7 +67,11 @@ def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item]
 
     sizes = [*s.background_sizes, *s.background_sizes, inputs.pool.sizes["step"]]
     states = min(s.background_states, available)
-    queries = s.repeats * states * sum(min(budget_for(size, states, features), 2 ** min(features, 30) * size) for size in sizes)
+    queries = (
+        s.repeats
+        * states
+        * sum(min(budget_for(size, states, features), 2 ** min(features, 30) * size) for size in sizes)
+    )
     work = {
         "explanation": explaining(s.n_states, s.tolerance or 1),
         "blinding": playing((features + 2) * s.blind_episodes),

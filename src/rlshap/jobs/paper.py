@@ -67,7 +67,11 @@ def claims(runs: Mapping[str, Run]) -> pd.DataFrame:
         five = float(error.sel(size=5).max() / study["tolerance_line"])
         tests = [
             ("sampling error falls as 1/√N", abs(slope + 0.5) <= 0.1, f"slope {slope:.2f}"),
-            ("KMeans is better than sampling", (ratio < 1).all(), f"{ratio.min():.2f} to {ratio.max():.2f} of its error"),
+            (
+                "KMeans is better than sampling",
+                (ratio < 1).all(),
+                f"{ratio.min():.2f} to {ratio.max():.2f} of its error",
+            ),
             ("five rows suffice", five < 1, f"error is {five:.2f} of the tolerance line"),
         ]
         r = f"r = {correlation(found, 'pearson_r')}"
@@ -77,7 +81,12 @@ def claims(runs: Mapping[str, Run]) -> pd.DataFrame:
             tests.append(("importance correlates with return", found["pearson_r"] <= -0.3, r))
         if name == "Swimmer":
             bimodal = where(found, "bimodal")
-            tests.append(("returns are bimodal without θ tip", "θ torso" in bimodal, f"bimodal: {listed(bimodal) or 'none'}"))
-        rows += [{"claim": claim, "environment": name, "verdict": "held" if held else "did not hold", "figure": figure} for claim, held, figure in tests]
+            tests.append(
+                ("returns are bimodal without θ tip", "θ torso" in bimodal, f"bimodal: {listed(bimodal) or 'none'}")
+            )
+        rows += [
+            {"claim": claim, "environment": name, "verdict": "held" if held else "did not hold", "figure": figure}
+            for claim, held, figure in tests
+        ]
     table = pd.DataFrame(rows)
     return table.iloc[pd.factorize(table["claim"])[0].argsort(kind="stable")]

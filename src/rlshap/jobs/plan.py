@@ -101,25 +101,41 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
 
     def study_background(run: Results) -> xr.Dataset:
         sizes: dict[str, Any] = {"sizes": s.background_sizes, "n_states": s.background_states}
-        return rlshap.background_study(agent, episodes, **asked, **sizes, **s.section("repeats", "episodes", "protocol"))
+        return rlshap.background_study(
+            agent, episodes, **asked, **sizes, **s.section("repeats", "episodes", "protocol")
+        )
 
     yield Step("blinding", blind, s.section("blind_episodes"), no_simulator)
     yield Step("agreement", lambda run: rlshap.agreement(run["importance"], run["blinding"]), obstacle=no_simulator)
-    yield Step("timeline", lambda run: rlshap.timeline(agent, episodes, steps=s.timeline_steps, **asked), s.section("timeline_steps"))
+    yield Step(
+        "timeline",
+        lambda run: rlshap.timeline(agent, episodes, steps=s.timeline_steps, **asked),
+        s.section("timeline_steps"),
+    )
     yield Step("background", study_background, s.section("background_states", "background_sizes", "repeats"))
     if depth == "audit":
         return
 
     most = min(returns.MOST_FEATURES, interactions.MOST_FEATURES)
     too_many = f"It takes 2 to {most} features; join them with --groups." * (not 2 <= inputs.features <= most)
-    too_wide = f"It takes at most {MOST_INPUTS} inputs, and 4 rows an input." * (agent.layout.width > min(MOST_INPUTS, pool.sizes["step"] // 4))
+    too_wide = f"It takes at most {MOST_INPUTS} inputs, and 4 rows an input." * (
+        agent.layout.width > min(MOST_INPUTS, pool.sizes["step"] // 4)
+    )
 
     def delete(run: Results) -> xr.Dataset:
-        rankings = {"SHAP importance": run["importance"], "return Shapley value": run["returns"], "single blinding": run["blinding"]}
-        return rlshap.deletion_curves(agent, rankings, reference=reference(run), episodes=max(4, s.blind_episodes // 6), **played)
+        rankings = {
+            "SHAP importance": run["importance"],
+            "return Shapley value": run["returns"],
+            "single blinding": run["blinding"],
+        }
+        return rlshap.deletion_curves(
+            agent, rankings, reference=reference(run), episodes=max(4, s.blind_episodes // 6), **played
+        )
 
     def select(run: Results) -> xr.Dataset:
-        return rlshap.select_sensors(agent, reference=reference(run), share=s.share, episodes=s.blind_episodes, **played)
+        return rlshap.select_sensors(
+            agent, reference=reference(run), share=s.share, episodes=s.blind_episodes, **played
+        )
 
     def realism(run: Results) -> xr.Dataset:
         if pool is not episodes:
@@ -128,13 +144,26 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
         return rlshap.off_distribution(agent, pool.isel(step=later), **asked | {"background": pool.isel(step=~later)})
 
     def conditional(run: Results) -> xr.Dataset:
-        return rlshap.importance(rlshap.explain(agent, episodes, n_states=min(s.n_states, 300), tolerance=0.03, removal="conditional", **asked))
+        return rlshap.importance(
+            rlshap.explain(
+                agent, episodes, n_states=min(s.n_states, 300), tolerance=0.03, removal="conditional", **asked
+            )
+        )
 
     closed = no_simulator or too_many
-    yield Step("returns", lambda run: rlshap.explain_return(agent, reference=reference(run), max_steps=s.max_steps, **played), s.section("max_steps"), closed)
+    yield Step(
+        "returns",
+        lambda run: rlshap.explain_return(agent, reference=reference(run), max_steps=s.max_steps, **played),
+        s.section("max_steps"),
+        closed,
+    )
     yield Step("deletion", delete, obstacle=closed)
     yield Step("sensors", select, s.section("share"), closed)
-    yield Step("interactions", lambda run: rlshap.interactions(agent, episodes, n_states=min(s.n_states, 32), **asked), obstacle=too_many)
+    yield Step(
+        "interactions",
+        lambda run: rlshap.interactions(agent, episodes, n_states=min(s.n_states, 32), **asked),
+        obstacle=too_many,
+    )
     yield Step("realism", realism)
     if s.removal == "marginal":
         yield Step("conditional_importance", conditional, obstacle=too_wide)

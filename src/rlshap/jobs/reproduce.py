@@ -28,7 +28,17 @@ from rlshap.runs.folder import Run
 from rlshap.training import train
 
 FULL = Settings(protocol="paper", reduce="sample", background_size=1000, background_states=1000, timeline_steps=100)
-QUICK = replace(FULL, episodes=2, n_states=40, tolerance=0.05, blind_episodes=3, background_states=8, background_sizes=(1, 5, 10, 100), repeats=2, timeline_steps=20)
+QUICK = replace(
+    FULL,
+    episodes=2,
+    n_states=40,
+    tolerance=0.05,
+    blind_episodes=3,
+    background_states=8,
+    background_sizes=(1, 5, 10, 100),
+    repeats=2,
+    timeline_steps=20,
+)
 PREFERRED = ("tqc", "td3", "ddpg", "sac", "crossq", "trpo", "ppo", "a2c", "ars")  # after the paper's own
 
 
@@ -54,7 +64,9 @@ def reproduce(
     names, out = list(only or PAPER), Path(out)
     for name in names:
         check_choice("an environment in only", name, PAPER)
-    if out.is_file() or any(not path.name.startswith((*PAPER, "agents", "fig", "table", "claims", ".")) for path in out.glob("*")):
+    if out.is_file() or any(
+        not path.name.startswith((*PAPER, "agents", "fig", "table", "claims", ".")) for path in out.glob("*")
+    ):
         raise RlshapError(f"{out} holds something other than a reproduction. Choose another folder.")
     settings = replace(QUICK if quick else FULL, seed=seed)
     command = command or f"rlshap.reproduce({os.fspath(agents)!r}, out={os.fspath(out)!r}, quick={quick}, seed={seed})"
@@ -63,9 +75,17 @@ def reproduce(
         runs = {}
         for name, agent in loaded.items():
             announce(f"{name}: {agent.algorithm} from {agent.name}")
-            runs[name] = run_job(agent, out / name, replace(settings, ignore_checks=quick and agents == "train"), "audit", command)
+            runs[name] = run_job(
+                agent, out / name, replace(settings, ignore_checks=quick and agents == "train"), "audit", command
+            )
         if retrain_with and "Hopper" in runs:
-            runs["Hopper"] = retrain(out / "Hopper", algorithm=retrain_with, steps=1000 if quick else None, episodes=settings.blind_episodes, seed=seed)
+            runs["Hopper"] = retrain(
+                out / "Hopper",
+                algorithm=retrain_with,
+                steps=1000 if quick else None,
+                episodes=settings.blind_episodes,
+                seed=seed,
+            )
     tables = {"table1": table_1(runs), "table2": table_2(runs), "claims": claims(runs)}
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
@@ -82,10 +102,23 @@ def _source(agents: str | os.PathLike[str], name: str, out: Path, seed: int, qui
     if agents == "train":
         return train(algorithm, PAPER[name].env, out=out / "agents" / name, seed=seed, steps=300 if quick else None)
     order = (algorithm, *PREFERRED)
-    found = [path for depth in ("", "*/") for path in sorted(Path(agents).glob(f"{depth}*{name}-v*")) if path.is_dir() or path.suffix == ".zip"]
+    found = [
+        path
+        for depth in ("", "*/")
+        for path in sorted(Path(agents).glob(f"{depth}*{name}-v*"))
+        if path.is_dir() or path.suffix == ".zip"
+    ]
     if not found:
-        raise RlshapError(f"{agents} has no agent for {name}, such as {algorithm}/{name}-v4_1. Add one, or choose environments with --only.")
-    return min(found, key=lambda path: next((i for i, key in enumerate(order) if key in (path.parent.name, path.name.split("-")[0])), len(order)))
+        raise RlshapError(
+            f"{agents} has no agent for {name}, such as {algorithm}/{name}-v4_1. Add one, "
+            "or choose environments with --only."
+        )
+    return min(
+        found,
+        key=lambda path: next(
+            (i for i, key in enumerate(order) if key in (path.parent.name, path.name.split("-")[0])), len(order)
+        ),
+    )
 
 
 def _figures(runs: Mapping[str, Run], agents: Mapping[str, Agent]) -> dict[int, Any]:
@@ -125,5 +158,9 @@ def _figures(runs: Mapping[str, Run], agents: Mapping[str, Agent]) -> dict[int, 
             announce("Figure 6 has no retrained agents. Add them with --retrain-with ALGORITHM.")
     if "Swimmer" in runs:
         swimmer = runs["Swimmer"]
-        figures |= {2: plots.background_dependence(swimmer.background), 7: scatter("Swimmer", distributions=True), 8: plots.timeline(swimmer.timeline)}
+        figures |= {
+            2: plots.background_dependence(swimmer.background),
+            7: scatter("Swimmer", distributions=True),
+            8: plots.timeline(swimmer.timeline),
+        }
     return figures

@@ -55,19 +55,32 @@ def retrain(
     stored = open_run(run)
     env = stored.info["agent"]["env"]
     if "agreement" not in stored or not env.replace("-", "").replace("/", "").replace("_", "").isalnum():
-        raise RlshapError(f"Retraining needs an audit of an agent in a registered environment without arguments, and {run} is none. Run `rlshap audit` first.")
+        raise RlshapError(
+            "Retraining needs an audit of an agent in a registered environment without arguments, "
+            f"and {run} is none. Run `rlshap audit` first."
+        )
     algorithm = algorithm or stored.info["agent"]["algorithm"]
     names = stored.explanation["feature"].values.tolist()
     group_of = stored.explanation["group"].values if "group" in stored.explanation.coords else np.array(names)
-    columns = {"full": []} | {f"without-{index}": np.flatnonzero(group_of == name).tolist() for index, name in enumerate(names)}
-    trainees = [Trainee(name, Recipe.of(algorithm, env, steps, seed, hyperparameters, zeroed)) for name, zeroed in columns.items()]
+    columns = {"full": list[int]()} | {
+        f"without-{index}": np.flatnonzero(group_of == name).tolist() for index, name in enumerate(names)
+    }
+    trainees = [
+        Trainee(name, Recipe.of(algorithm, env, steps, seed, hyperparameters, zeroed))
+        for name, zeroed in columns.items()
+    ]
     home = stored.folder / "retrained"
     left = [trainee for trainee in trainees if not trainee.recipe.is_in(home / trainee.folder)]
     settings = {"retraining": {"recipe": trainees[0].recipe.text, "episodes": episodes}}
 
     def make() -> xr.Dataset:
-        for trainee, result in zip(left, run_tasks(_train, left, label="Training", identity="retrain", long=True), strict=True):
-            with tempfile.TemporaryDirectory(dir=stored.folder) as scratch, zipfile.ZipFile(io.BytesIO(result["zip"].tobytes())) as archive:
+        for trainee, result in zip(
+            left, run_tasks(_train, left, label="Training", identity="retrain", long=True), strict=True
+        ):
+            with (
+                tempfile.TemporaryDirectory(dir=stored.folder) as scratch,
+                zipfile.ZipFile(io.BytesIO(result["zip"].tobytes())) as archive,
+            ):
                 archive.extractall(Path(scratch) / "agent")
                 home.mkdir(exist_ok=True)
                 (Path(scratch) / "agent").replace(home / trainee.folder)
@@ -77,10 +90,19 @@ def retrain(
     with compute(workers=workers, cluster=cluster):
         if left:
             seconds = trainees[0].recipe.forecast() * -(-len(left) // resources().cores)
-            announce(f"Training {len(left)} agents takes up to about {duration(seconds)} with {resources().cores} workers.")
+            announce(
+                f"Training {len(left)} agents takes up to about {duration(seconds)} with {resources().cores} workers."
+            )
         if dry_run:
             return stored
-        with writing(stored.folder, stored.info["agent"], settings, command or f"rlshap.retrain({os.fspath(run)!r}, algorithm={algorithm!r}, steps={steps}, hyperparameters={hyperparameters!r}, seed={seed})") as writer:
+        with writing(
+            stored.folder,
+            stored.info["agent"],
+            settings,
+            command
+            or f"rlshap.retrain({os.fspath(run)!r}, algorithm={algorithm!r}, steps={steps}, "
+            f"hyperparameters={hyperparameters!r}, seed={seed})",
+        ) as writer:
             writer.result("retraining", make)
             write_report(writer)
     return open_run(run)

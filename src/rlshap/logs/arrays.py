@@ -24,7 +24,10 @@ def read_numpy(path: Path) -> Log:
     with loaded:
         arrays = {name.lower(): loaded[name] for name in loaded.files}
         original = {name.lower(): name for name in loaded.files}
-    observations, actions, episode = (next((arrays.pop(name) for name in names if name in arrays), None) for names in (OBSERVATIONS, ACTIONS, EPISODES))
+    observations, actions, episode = (
+        next((arrays.pop(name) for name in names if name in arrays), None)
+        for names in (OBSERVATIONS, ACTIONS, EPISODES)
+    )
     if episode is None and (ends := [arrays[name].ravel() > 0 for name in ENDS if name in arrays]):
         episode = np.concatenate([[0], np.any(ends, axis=0).cumsum()[:-1]])
     if observations is None:  # one array, or one for each key of a Dict observation
@@ -34,7 +37,9 @@ def read_numpy(path: Path) -> Log:
 
 
 def is_minari(path: Path) -> bool:
-    return any((folder / "metadata.json").is_file() for folder in (path / "data", path, path.parent)) and (path.is_dir() or path.suffix == ".hdf5")
+    return any((folder / "metadata.json").is_file() for folder in (path / "data", path, path.parent)) and (
+        path.is_dir() or path.suffix == ".hdf5"
+    )
 
 
 def read_minari(path: Path) -> Log:
@@ -68,7 +73,11 @@ def _arrow_episodes(folder: Path) -> list[tuple[Any, np.ndarray]]:
     datasets, episodes = require("pyarrow.dataset", "logs"), []
 
     def read(cells: list[Any]) -> Any:
-        return {key: read([cell[key] for cell in cells]) for key in cells[0]} if isinstance(cells[0], dict) else np.array(cells)
+        return (
+            {key: read([cell[key] for cell in cells]) for key in cells[0]}
+            if isinstance(cells[0], dict)
+            else np.array(cells)
+        )
 
     for episode in sorted((path for path in folder.iterdir() if path.name.isdigit()), key=lambda path: int(path.name)):
         file = next(path for path in episode.iterdir() if path.suffix in (".arrow", ".parquet"))
@@ -81,7 +90,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     """A column of vectors becomes one column an entry."""
     require("pyarrow", "logs")
     table = pd.read_parquet(path).reset_index(drop=True)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, column in table.items():
         if len(column) and isinstance(column.iloc[0], np.ndarray):
             columns |= {f"{name}[{index}]": values for index, values in enumerate(np.stack(column.to_list()).T)}

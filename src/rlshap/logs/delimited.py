@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections import Counter
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import pandas as pd
 
@@ -25,16 +26,24 @@ def read_delimited(path: Path) -> pd.DataFrame:
     if "\x00" in "".join(lines[:HEAD]):
         raise RlshapError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
     separator = max(SEPARATORS, key=lambda candidate: _fit(lines[:HEAD], candidate))
-    reader = _reader(lines, separator)
-    rows = {reader.line_num: row for row in reader if any(map(str.strip, row)) and not row[0].startswith("#") or _commented_header(row)}
-    first = next((line for line, row in rows.items() if _is_data(row, _width(rows))), None)
+    rows = {
+        line: row
+        for line, row in enumerate(_split(lines, separator), 1)
+        if (any(map(str.strip, row)) and not row[0].startswith("#")) or _commented_header(row)
+    }
+    width = _width(rows)
+    first = next((line for line, row in rows.items() if _is_data(row, width)), None)
     if first is None:
         raise RlshapError(f"{path} has no rows of numbers. Give one row a step, and one column a feature.")
-    table = pd.DataFrame.from_dict({line: row for line, row in rows.items() if line >= first and not row[0].startswith("#")}, orient="index")
+    table = pd.DataFrame.from_dict(
+        {line: row for line, row in rows.items() if line >= first and not row[0].startswith("#")}, orient="index"
+    )
     table = table.fillna("").astype(str).apply(lambda column: column.str.strip())
-    above = [row for line, row in rows.items() if line < first and 2 * sum(map(bool, row)) > (table != "").any().sum()]
-    if len(above) > 1 and len(above[-1]) == len(above[-2]) and len(above[-1]) > 2:
-        raise RlshapError(f"{path} has several header rows, or a row of units, above line {first}. Keep one row of names.")
+    above = [row for line, row in rows.items() if line < first and sum(map(bool, row)) >= min(2, table.shape[1])]
+    if len(above) > 1 and sum(map(bool, above[-1])) == sum(map(bool, above[-2])) > 2:
+        raise RlshapError(
+            f"{path} has several header rows, or a row of units, above line {first}. Keep one row of names."
+        )
     if above:
         names = [name.strip().lstrip("#").strip() for name in above[-1]]
         names = [""] * (len(names) == table.shape[1] - 1 and (table.iloc[:, -1] != "").all()) + names  # R's row names
@@ -45,11 +54,13 @@ def read_delimited(path: Path) -> pd.DataFrame:
     table = table.loc[:, (table != "").any().to_numpy() | named]
     if stray := [place for place, name in enumerate(table.columns) if name == "" and place]:
         line = (table.iloc[:, stray[0]] != "").idxmax()
-        raise RlshapError(f"Line {line} of {path} has a value in a column without a name. Name the column, or mend the line.")
+        raise RlshapError(
+            f"Line {line} of {path} has a value in a column without a name. Name the column, or mend the line."
+        )
     return _numbers(table if above else table.set_axis(range(table.shape[1]), axis=1), path)
 
 
-def _reader(lines: list[str], separator: str) -> "csv._reader":
+def _split(lines: list[str], separator: str) -> Iterator[list[str]]:
     return csv.reader(map(str.strip, lines) if separator == " " else lines, delimiter=separator, skipinitialspace=True)
 
 
@@ -59,7 +70,7 @@ def _commented_header(row: list[str]) -> bool:
 
 def _fit(lines: list[str], separator: str) -> float:
     """The share of cells that are numbers, if the separator splits the lines at all."""
-    rows = [[cell for cell in row if cell.strip()] for row in _reader(lines, separator)]
+    rows = [[cell for cell in row if cell.strip()] for row in _split(lines, separator)]
     split = [row for row in rows if len(row) > 1]
     if 2 * len(split) <= sum(map(bool, rows)):
         return 0.01 * (separator == ";")
@@ -68,7 +79,7 @@ def _fit(lines: list[str], separator: str) -> float:
 
 
 def _width(rows: dict[int, list[str]]) -> int:
-    return Counter(sum(map(bool, row)) for row in islice(rows.values(), HEAD)).most_common(1)[0][0]
+    return mode([sum(map(bool, row)) for row in islice(rows.values(), HEAD)][::-1] or [0])
 
 
 def _is_data(row: list[str], width: int) -> bool:

@@ -18,7 +18,9 @@ from rlshap.logs.delimited import read_delimited
 
 MOST_BYTES = 2**32
 ACTION = re.compile(r"(action|act)s?([_ .\[]+\w+\]?|\d+)?|a_?\d+")
-BOOKKEEPING = re.compile(rf"|unnamed: ?\d+|index|row|#|no\.?|id|steps?|time_?step|timestamp|date(time)?|rewards?|next_.*|{'|'.join(ENDS)}")
+BOOKKEEPING = re.compile(
+    rf"|unnamed: ?\d+|index|row|#|no\.?|id|steps?|time_?step|timestamp|date(time)?|rewards?|next_.*|{'|'.join(ENDS)}"
+)
 CLOCKS = ("t", "time")  # left out only if the agent has no room for them
 
 
@@ -51,9 +53,13 @@ def read_log(
             rows, names = _from_arrays(observations, layout, file)
         elif suffix in (".parquet", ".pq", ".csv", ".tsv", ".txt", ".dat", ".log"):
             table = read_parquet(file) if suffix in (".parquet", ".pq") else read_delimited(file)
-            rows, names, actions, episode = _from_table(table, agent if layout else None, columns, episode_column, action_columns, file)
+            rows, names, actions, episode = _from_table(
+                table, agent if layout else None, columns, episode_column, action_columns, file
+            )
         else:
-            raise RlshapError(f"{file} is not a kind of log that rlshap reads. Give .csv, .parquet, .npy, .npz or a Minari folder.")
+            raise RlshapError(
+                f"{file} is not a kind of log that rlshap reads. Give .csv, .parquet, .npy, .npz or a Minari folder."
+            )
         dataset = xr.Dataset({"observation": (("step", "feature"), rows)}, {"feature": list(names)} if names else {})
         if actions is not None:
             dataset["logged_action"] = ("step", "output"), np.reshape(actions, (len(rows), -1)).astype(float)
@@ -64,7 +70,9 @@ def read_log(
             raise RlshapError(f"{file} holds no steps or no features. Give one row a step, and one column a feature.")
         if not np.isfinite(values.values).all():
             row, column = np.argwhere(~np.isfinite(values.values))[0]
-            raise RlshapError(f"Row {row}, column {column} of the {name}s in {file} is missing or infinite. Mend or drop that row.")
+            raise RlshapError(
+                f"Row {row}, column {column} of the {name}s in {file} is missing or infinite. Mend or drop that row."
+            )
     return dataset
 
 
@@ -87,27 +95,45 @@ def _from_table(
         places = []
         for name in names.split(",") if isinstance(names, str) else names:
             exact = [place for place, found in enumerate(header) if found == name.strip()]
-            places += (matches := exact or [place for place, found in enumerate(plain) if found == name.strip().lower()])
+            places += (
+                matches := exact or [place for place, found in enumerate(plain) if found == name.strip().lower()]
+            )
             if len(matches) != 1:
-                raise RlshapError(f"{file} has {len(matches)} columns called {name!r}. Its columns are: {', '.join(header)}.")
+                raise RlshapError(
+                    f"{file} has {len(matches)} columns called {name!r}. Its columns are: {', '.join(header)}."
+                )
         return places
 
-    episodes = find([episode_column]) if episode_column else [i for i, name in enumerate(plain) if name.replace(" ", "_") in (*EPISODES, "ep")][:1]
+    episodes = (
+        find([episode_column])
+        if episode_column
+        else [i for i, name in enumerate(plain) if name.replace(" ", "_") in (*EPISODES, "ep")][:1]
+    )
     if columns is None and agent and all(name.lower() in plain for name in agent.feature_names):
         columns = agent.feature_names
     features = find(columns) if columns is not None else None
     spare = [place for place in range(len(header)) if place not in [*episodes, *(features or [])]]
-    actions = find(action_columns) if action_columns is not None else [place for place in spare if ACTION.fullmatch(plain[place])]
+    actions = (
+        find(action_columns)
+        if action_columns is not None
+        else [place for place in spare if ACTION.fullmatch(plain[place])]
+    )
     if features is None:
         features = [place for place in spare if place not in actions and not BOOKKEEPING.fullmatch(plain[place])]
         if agent and len(features) > agent.layout.width:
             features = [place for place in features if plain[place] not in CLOCKS]
-        if features and features[0] == 0 and _counts(table.iloc[:, 0]) and not (agent and len(features) == agent.layout.width):
+        if (
+            features
+            and features[0] == 0
+            and _counts(table.iloc[:, 0])
+            and not (agent and len(features) == agent.layout.width)
+        ):
             features = features[1:]
     if agent and len(features) != agent.layout.width:
         raise RlshapError(
             f"The agent takes {agent.layout.width} inputs, but {file} has {len(features)} feature columns "
-            f"({', '.join(header[place] for place in features[:40])}). Name them in the agent's order with --columns (columns=)."
+            f"({', '.join(header[place] for place in features[:40])}). Name them in the agent's order with "
+            "--columns (columns=)."
         )
     numbers = table.iloc[:, [*features, *actions]].apply(pd.to_numeric, errors="coerce").to_numpy(float)
     missing = np.hstack([~np.isfinite(numbers), table.iloc[:, episodes].replace("", np.nan).isna().to_numpy(bool)])
@@ -115,12 +141,15 @@ def _from_table(
         row, place = np.argwhere(missing)[0]
         where = f"row {row}" if table.index[0] == 0 else f"line {table.index[row]} (data row {row})"
         raise RlshapError(
-            f"In {file}, {where}, column {header[[*features, *actions, *episodes][place]]} is missing, infinite or not a number. "
+            f"In {file}, {where}, column {header[[*features, *actions, *episodes][place]]} is missing, "
+            "infinite or not a number. "
             "Mend or drop that row, or choose the columns with --columns (columns=); nothing is filled in."
         )
     episode = table.iloc[:, episodes[0]].to_numpy() if episodes else None
     if episode is None and (ends := [place for place in spare if plain[place] in ENDS]):
-        episode = np.concatenate([[0], (table.iloc[:-1, ends].apply(pd.to_numeric, errors="coerce") > 0).any(axis=1).cumsum()])
+        episode = np.concatenate(
+            [[0], (table.iloc[:-1, ends].apply(pd.to_numeric, errors="coerce") > 0).any(axis=1).cumsum()]
+        )
     names = [header[place] for place in features]
     named = None if all(name.isdigit() for name in names) else checked_names(names, len(names), "column")
     return numbers[:, : len(features)], named, numbers[:, len(features) :] if actions else None, episode

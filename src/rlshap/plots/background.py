@@ -29,10 +29,16 @@ def background_error(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     sizes = shown["size"].values
     for method, (name, colour, marker) in METHODS.items():
         one = shown.sel({"method": method})
-        mean, spread, floor = one["rmse"].mean("repeat").values, one["rmse"].std("repeat").values, one["resolution"].values
+        mean, spread, floor = (
+            one["rmse"].mean("repeat").values,
+            one["rmse"].std("repeat").values,
+            one["resolution"].values,
+        )
         seen, exponent = mean > np.maximum(floor, 1e-7), float(one["exponent"])
         label = name if np.isnan(exponent) else f"{name}, slope {exponent:.2f}".replace("-", "−")
-        ax.errorbar(sizes[seen], mean[seen], spread[seen], fmt=marker, color=colour, markersize=4, capsize=2, label=label)
+        ax.errorbar(
+            sizes[seen], mean[seen], spread[seen], fmt=marker, color=colour, markersize=4, capsize=2, label=label
+        )
         bounded = ~seen & (floor > 0)
         ax.plot(sizes[bounded], floor[bounded], "v", color=colour, markerfacecolor="none")
         ax.plot(sizes[seen], float(one["coefficient"]) * sizes[seen] ** exponent, color=colour, linewidth=1)
@@ -52,10 +58,23 @@ def background_error(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 def background_time(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Time against size (Fig. 4), with the clustering apart."""
     ax = panel(ax, 6, 3.8)
-    ax.plot(study["size"], study["kernel_seconds"], "^-", color=GREEN, markersize=4, label="plain KernelSHAP (scaled up)")
-    for key, method, label in (("seconds", "sample", "rlshap, in this study"), ("reduction_seconds", "kmeans", "KMeans clustering")):
+    ax.plot(
+        study["size"], study["kernel_seconds"], "^-", color=GREEN, markersize=4, label="plain KernelSHAP (scaled up)"
+    )
+    for key, method, label in (
+        ("seconds", "sample", "rlshap, in this study"),
+        ("reduction_seconds", "kmeans", "KMeans clustering"),
+    ):
         times, (_, colour, marker) = study[key].sel({"method": method}), METHODS[method]
-        ax.errorbar(study["size"], times.mean("repeat"), times.std("repeat"), fmt=f"{marker}-", color=colour, markersize=4, label=label)
+        ax.errorbar(
+            study["size"],
+            times.mean("repeat"),
+            times.std("repeat"),
+            fmt=f"{marker}-",
+            color=colour,
+            markersize=4,
+            label=label,
+        )
     _log_axes(ax, f"seconds for {study.attrs['states']:,} states")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1)
     return ax
@@ -67,13 +86,24 @@ def background_dependence(study: xr.Dataset, *, feature: Any = None, output: Any
     names = leading(study, 5) if feature is None else chosen(study, "feature", feature, 5)
     outputs = chosen(study, "output", output, 2)
     ratios = [3] * len(outputs) + [1]
-    figure, axes = panels(ax, len(ratios), len(names), 2.2 + 1.6 * len(names), 1.4 + 1.5 * len(outputs), sharex="col", sharey="row", height_ratios=ratios)
+    figure, axes = panels(
+        ax,
+        len(ratios),
+        len(names),
+        2.2 + 1.6 * len(names),
+        1.4 + 1.5 * len(outputs),
+        sharex="col",
+        sharey="row",
+        height_ratios=ratios,
+    )
     colours = matplotlib.colormaps["plasma_r"](np.linspace(0.12, 1, study.sizes["size"]))
     for (row, column), panel_ in np.ndenumerate(axes[:-1]):
         cell = study.sel(feature=names[column], output=outputs[row])
         for size, colour in zip(study["size"].values, colours, strict=True):
             values = cell["shap"].sel(size=size)
-            panel_.scatter(cell["observation"], values, s=4, linewidths=0, color=colour, label=f"{size}", rasterized=True)
+            panel_.scatter(
+                cell["observation"], values, s=4, linewidths=0, color=colour, label=f"{size}", rasterized=True
+            )
             panel_.axhline(float(values.mean()), color=colour, linestyle=":", linewidth=0.8)
         axes[row, 0].set_ylabel(f"SHAP value for\n{literal(outputs[row], 20)}")
     for panel_, name in zip(axes[-1], names, strict=True):

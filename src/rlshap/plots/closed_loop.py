@@ -19,15 +19,23 @@ def interactions(result: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
     kept = np.sort(np.argsort(-abs(table.values).sum(1))[:top])
     values, names = table.values[np.ix_(kept, kept)], table["feature"].values[kept]
     ax = panel(ax, 3.6 + 0.18 * len(names), 2.4 + 0.18 * len(names))
-    look: Any = {"cmap": SIGN, "norm": CenteredNorm(0, np.abs(values).max() or 1)} if signed else {"cmap": "Blues", "vmin": 0}
+    look: Any = (
+        {"cmap": SIGN, "norm": CenteredNorm(0, np.abs(values).max() or 1)} if signed else {"cmap": "Blues", "vmin": 0}
+    )
     image = ax.imshow(np.ma.masked_where(np.eye(len(names), dtype=bool), values), **look)
     ax.set_facecolor("#dddddd")
     if signed:
         clear = np.abs(values) > 3 * result["interaction_stderr"].values[np.ix_(kept, kept)]
-        ax.scatter(*np.nonzero(clear), s=14, color="black", edgecolors="white", linewidths=0.6)
+        rows, columns = np.nonzero(clear)
+        ax.scatter(columns, rows, s=14, color="black", edgecolors="white", linewidths=0.6)
     label_rows(ax, names)
     ax.set_xticks(range(len(names)), [literal(name) for name in names], rotation=90)
-    ax.figure.colorbar(image, ax=ax, label="← stand in for each other    needed together →" if signed else "RMS interaction / σ", aspect=30)
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        label="← stand in for each other    needed together →" if signed else "RMS interaction / σ",
+        aspect=30,
+    )
     return ax
 
 
@@ -41,7 +49,9 @@ def deletion_curves(curves: xr.Dataset, *, ax: Any = None) -> Figure:
         for first, colour, style in zip(curves["first"].values, (BLUE, ORANGE), ("-", "--"), strict=True):
             line = 100 * one[["kept", "kept_low", "kept_high"]].sel(first=first)
             panel_.plot(one["blinded"], line["kept"], style, color=colour, label=f"{first} first")
-            panel_.fill_between(one["blinded"], line["kept_low"], line["kept_high"], color=colour, alpha=0.2, linewidth=0)
+            panel_.fill_between(
+                one["blinded"], line["kept_low"], line["kept_high"], color=colour, alpha=0.2, linewidth=0
+            )
         area = f"area {one['area']:.2f} ({one['area_low']:.2f} to {one['area_high']:.2f})".replace("-", "−")
         panel_.set(title=f"{literal(name)}\n{area}", xlabel="features blinded")
         panel_.xaxis.get_major_locator().set_params(integer=True)
@@ -60,6 +70,10 @@ def off_distribution(realism: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         label = "real states" if source == "real" else f"{source} removal: {one['off_share']:.0%} beyond"
         ax.plot(np.sort(one["distance"]), np.linspace(0, 100, one.sizes["query"]), style, color=colour, label=label)
     ax.axvline(float(realism["threshold"]), color=GREY, linestyle=":", label="99% of real states")
-    ax.set(xlabel="distance to the nearest background row (standard deviations)", ylabel="% within that distance", xlim=(0, None))
+    ax.set(
+        xlabel="distance to the nearest background row (standard deviations)",
+        ylabel="% within that distance",
+        xlim=(0, None),
+    )
     ax.legend(loc="lower right")
     return ax

@@ -26,6 +26,12 @@ def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str]) -> No
         outside = ((centres - half < frame[0]) | (centres + half > frame[1])).any(1)
         best = int((clashes + 10 * outside).argmin())
         taken = np.vstack([taken, [*centres[best], *half]])
-        leader = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3} if reach[best, 0] > 4 else None
+        leader = (
+            {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
+            if reach[best, 0] > 4
+            else None
+        )
         offset = tuple(centres[best] - point)
-        ax.annotate(text, anchor, offset, textcoords="offset points", ha="center", va="center", fontsize=FONT, arrowprops=leader).set_in_layout(False)
+        ax.annotate(
+            text, anchor, offset, textcoords="offset points", ha="center", va="center", fontsize=FONT, arrowprops=leader
+        ).set_in_layout(False)

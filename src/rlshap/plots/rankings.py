@@ -7,7 +7,23 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rlshap.plots.theme import BLUE, GREEN, GREY, MARKERS, ORANGE, RED, SERIES, TOP, label_rows, literal, panel, panels, row_height, themed, whiskers
+from rlshap.plots.theme import (
+    BLUE,
+    GREEN,
+    GREY,
+    MARKERS,
+    ORANGE,
+    RED,
+    SERIES,
+    TOP,
+    label_rows,
+    literal,
+    panel,
+    panels,
+    row_height,
+    themed,
+    whiskers,
+)
 from rlshap.studies.agreement import agreement
 
 BARS: Any = {"height": 0.68, "error_kw": {"elinewidth": 1, "capsize": 1.5, "ecolor": "#222222"}}
@@ -31,7 +47,9 @@ def importance(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -
         names.append(f"mean of {others} others")
     label_rows(ax, names)
     spans = zip(shown["best_rank"].values, shown["worst_rank"].values, strict=True)
-    for row, text in enumerate(["rank", *(f"{best}" if best == worst else f"{best}–{worst}" for best, worst in spans)], -1):
+    for row, text in enumerate(
+        ["rank", *(f"{best}" if best == worst else f"{best}–{worst}" for best, worst in spans)], -1
+    ):
         ax.text(1.01, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8, color="#444444")
     ax.set_xlabel(IMPORTANCE)
     ax.grid(axis="x")
@@ -47,15 +65,31 @@ def output_heatmap(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = Non
     if table.shape[1] <= 10:
         darkest = float(table.max())
         for (row, column), value in np.ndenumerate(table.values):
-            ax.text(column, row, f"{value:.2f}", ha="center", va="center", fontsize=7, color="white" if value > 0.6 * darkest else "black")
+            ax.text(
+                column,
+                row,
+                f"{value:.2f}",
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="white" if value > 0.6 * darkest else "black",
+            )
     label_rows(ax, table["feature"].values)
-    ax.set_xticks(range(table.shape[1]), [literal(name) for name in table["output"].values], rotation=35, ha="right", rotation_mode="anchor")
+    ax.set_xticks(
+        range(table.shape[1]),
+        [literal(name) for name in table["output"].values],
+        rotation=35,
+        ha="right",
+        rotation_mode="anchor",
+    )
     ax.figure.colorbar(image, ax=ax, label="mean |φ| / σ", aspect=30)
     return ax
 
 
 @themed()
-def rankings(ranking: xr.Dataset, blinded: xr.Dataset, returns: xr.Dataset | None = None, *, top: int = TOP, ax: Any = None) -> Figure:
+def rankings(
+    ranking: xr.Dataset, blinded: xr.Dataset, returns: xr.Dataset | None = None, *, top: int = TOP, ax: Any = None
+) -> Figure:
     """Importance, loss under blinding and the return's Shapley value in aligned panels.
 
     Of many features it shows the most important, and the most missed of the rest.
@@ -66,11 +100,19 @@ def rankings(ranking: xr.Dataset, blinded: xr.Dataset, returns: xr.Dataset | Non
     names = [name for name in ordered if name not in missed.sortby(missed)["feature"].values[top - 2 * top // 3 :]]
     rows, shown, found = range(len(names)), ranking.sel(feature=names), found.sel(feature=names)
     columns = 2 + (returns is not None)
-    figure, ((first, second, *third),) = panels(ax, 1, columns, 1.4 + 2.6 * columns, row_height(len(names)) + 0.3, sharey=True)
+    figure, ((first, second, *third),) = panels(
+        ax, 1, columns, 1.4 + 2.6 * columns, row_height(len(names)) + 0.3, sharey=True
+    )
     first.barh(rows, shown["importance"], xerr=whiskers(shown, "importance", "low", "high"), color=BLUE, **BARS)
     first.set(title="Drives the actions", xlabel="SHAP importance")
     colours = np.where(found["surprise"], RED, ORANGE)
-    second.barh(rows, 100 * (1 - found["kept"]), xerr=100 * whiskers(found, "kept", "kept_low", "kept_high")[::-1], color=colours, **BARS)
+    second.barh(
+        rows,
+        100 * (1 - found["kept"]),
+        xerr=100 * whiskers(found, "kept", "kept_low", "kept_high")[::-1],
+        color=colours,
+        **BARS,
+    )
     for row in np.flatnonzero(found["surprise"]):
         second.text(1, row, " surprise", va="center", fontsize=7, color="white", weight="bold")
     second.set(title="Is missed when blinded", xlabel="loss of return (% above random)")
@@ -97,12 +139,25 @@ def comparison(compared: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
     handles = []
     for index in range(runs):
         run, offset = shown.isel(run=index), 0.7 * ((index + 0.5) / runs - 0.5)
-        look: Any = {"fmt": MARKERS[index % 6], "color": SERIES[(index + index // 6) % 6], "markersize": 4, "elinewidth": 1.2}
-        handles.append(ax.errorbar(run["importance"], rows + offset, xerr=whiskers(run, "importance", "low", "high"), **look))
+        look: Any = {
+            "fmt": MARKERS[index % 6],
+            "color": SERIES[(index + index // 6) % 6],
+            "markersize": 4,
+            "elinewidth": 1.2,
+        }
+        handles.append(
+            ax.errorbar(run["importance"], rows + offset, xerr=whiskers(run, "importance", "low", "high"), **look)
+        )
     for row in rows[shown["differs"].values]:
         ax.axhspan(row - 0.46, row + 0.46, color="#eeeeee", zorder=0)
     label_rows(ax, shown["feature"].values)
     ax.set_xlim(left=0)
     ax.set_xlabel(IMPORTANCE)
-    ax.legend(handles, [literal(name, 40) for name in shown["run"].values], loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(runs, 3))
+    ax.legend(
+        handles,
+        [literal(name, 40) for name in shown["run"].values],
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=min(runs, 3),
+    )
     return ax

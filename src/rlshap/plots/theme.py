@@ -106,10 +106,12 @@ def chosen(dataset: xr.Dataset, dim: str, wanted: Any, most: int) -> list[str]:
     labels = dataset[dim].values.tolist()
     if wanted is None:
         return labels[:most]
-    found = []
+    found: list[Any] = []
     for item in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
         if item not in labels and not (isinstance(item, int | np.integer) and 0 <= item < len(labels)):
-            raise RlshapError(f"There is no {dim} {item!r}. Give a position, or one of: {', '.join(map(str, labels[:30]))}.")
+            raise RlshapError(
+                f"There is no {dim} {item!r}. Give a position, or one of: {', '.join(map(str, labels[:30]))}."
+            )
         found.append(item if item in labels else labels[item])
     return found
 

@@ -27,7 +27,9 @@ def timeline(episode: xr.Dataset, *, output: Any = None, top: int = 8, steps: in
     """The output, and below it each feature's value with its 95% band (Fig. 8). Dots mark real shifts."""
     episode = episode.isel(state=slice(steps))
     outputs, names = chosen(episode, "output", output, 2), leading(episode, top)
-    figure, axes = panels(ax, 1 + len(names), len(outputs), 2.6 + 3.1 * len(outputs), 1.4 + 0.62 * len(names), sharex=True)
+    figure, axes = panels(
+        ax, 1 + len(names), len(outputs), 2.6 + 3.1 * len(outputs), 1.4 + 0.62 * len(names), sharex=True
+    )
     for column, name in zip(axes.T, outputs, strict=True):
         one, time = episode.sel(output=name), episode["time"].values
         _trace(column[0], one)
@@ -47,14 +49,19 @@ def timeline(episode: xr.Dataset, *, output: Any = None, top: int = 8, steps: in
 
 @themed()
 def shares(episode: xr.Dataset, *, output: Any = 0, top: int = 17, steps: int = 100, ax: Any = None) -> Figure:
-    """Each feature's signed share of the output's deviation. × marks a real shift, · a jump that only mirrors the output."""
+    """Each feature's signed share of the output's deviation, with its jumps and real shifts marked."""
     one = episode.isel(state=slice(steps)).sel(output=chosen(episode, "output", output, 1)[0])
     names = leading(one, top)
     one = one.sel(feature=names).transpose("feature", "state", ...)
-    figure, ((above,), (below,)) = panels(ax, 2, 1, 8.4, row_height(len(names)) + 1.1, sharex=True, height_ratios=[1, 0.2 * len(names) + 0.5])
+    figure, ((above,), (below,)) = panels(
+        ax, 2, 1, 8.4, row_height(len(names)) + 1.1, sharex=True, height_ratios=[1, 0.2 * len(names) + 0.5]
+    )
     _trace(above, one)
     image = below.imshow(one["share"], cmap=SIGN, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-    for marked, marker, label in ((one["shift"], "x", "real shift"), (one["jump"] & ~one["shift"], ".", "jump that mirrors the output")):
+    for marked, marker, label in (
+        (one["shift"], "x", "real shift"),
+        (one["jump"] & ~one["shift"], ".", "jump that mirrors the output"),
+    ):
         below.scatter(*np.nonzero(marked.values)[::-1], marker=marker, s=12, color="black", linewidths=0.7, label=label)
     label_rows(below, names)
     below.set_xlabel("step")
@@ -74,7 +81,14 @@ def rl_shap(episode: xr.Dataset, *, output: Any = 0, top: int = 8, steps: int = 
     for panel_, name in zip(axes[1:, 0], names, strict=True):
         points, values = np.c_[one["time"], one["observation"].sel(feature=name)], one["shap"].sel(feature=name).values
         panel_.plot(*points.T, color="#bbbbbb", linewidth=3.6, solid_capstyle="round")
-        lines = LineCollection(list(np.stack([points[:-1], points[1:]], 1)), array=(values[1:] + values[:-1]) / 2, cmap=SIGN, norm=norm, linewidth=2.6, capstyle="round")
+        lines = LineCollection(
+            list(np.stack([points[:-1], points[1:]], 1)),
+            array=(values[1:] + values[:-1]) / 2,
+            cmap=SIGN,
+            norm=norm,
+            linewidth=2.6,
+            capstyle="round",
+        )
         panel_.add_collection(lines)
         panel_.margins(x=0, y=0.15)
     for panel_, name in zip(axes[:, 0], ["output", *names], strict=True):

@@ -21,12 +21,23 @@ def explorer_data(run: Run) -> dict[str, Any]:
     shown, rest = episode.sel(feature=names), episode.drop_sel(feature=names)
     arrays = {key: shown[key].values for key in ("shap", "share", "observation", "prediction", "base")}
     if others := rest.sizes["feature"]:
-        arrays |= {key: np.concatenate([arrays[key], rest[key].values.sum(1, keepdims=True)], 1) for key in ("shap", "share")}
-    data: dict[str, Any] = {key: base64.b64encode(values.astype("<f4").tobytes()).decode() for key, values in arrays.items()}
-    data |= {"features": names + [f"{others} others"] * bool(others), "outputs": episode["output"].values.tolist(), "steps": episode.sizes["state"]}
+        arrays |= {
+            key: np.concatenate([arrays[key], rest[key].values.sum(1, keepdims=True)], 1) for key in ("shap", "share")
+        }
+    data: dict[str, Any] = {
+        key: base64.b64encode(values.astype("<f4").tobytes()).decode() for key, values in arrays.items()
+    }
+    data |= {
+        "features": names + [f"{others} others"] * bool(others),
+        "outputs": episode["output"].values.tolist(),
+        "steps": episode.sizes["state"],
+    }
     frames = run.get("frames")
     pictures = np.split(frames["jpeg"].values, frames["end"].values[:-1]) if frames else []
-    return data | {"frames": [base64.b64encode(jpeg.tobytes()).decode() for jpeg in pictures], "stride": int(frames.attrs["stride"]) if frames else 1}
+    return data | {
+        "frames": [base64.b64encode(jpeg.tobytes()).decode() for jpeg in pictures],
+        "stride": int(frames.attrs["stride"]) if frames else 1,
+    }
 
 
 def plotly_script() -> str:

@@ -18,14 +18,20 @@ def findings(run: Run) -> list[str]:
 
 def _overridden(run: Run) -> list[str]:
     failed = run.checks["detail"].values[run.checks["status"].values == "fails"]
-    return [f"A set-up check failed and was overridden, so this may not explain the deployed agent. {failed[0]}"] if len(failed) else []
+    return (
+        [f"A set-up check failed and was overridden, so this may not explain the deployed agent. {failed[0]}"]
+        if len(failed)
+        else []
+    )
 
 
 def _subject(run: Run) -> list[str]:
     agent, explanation = run.info["agent"], run.explanation
     attrs = explanation.attrs
     source = f"in {agent['env']}" if run.info["settings"]["data"]["log"] is None else "from a log"
-    episodes = f" of {run.importance.attrs['episodes']} episodes" * bool(attrs["whole_episodes"] and "importance" in run)
+    episodes = f" of {run.importance.attrs['episodes']} episodes" * bool(
+        attrs["whole_episodes"] and "importance" in run
+    )
     sentences = [
         f"This explains {attrs['explained']} of {agent['name']} ({agent['algorithm']}) at "
         f"{explanation.sizes['state']:,} states{episodes} {source}"
@@ -42,8 +48,13 @@ def _drivers(run: Run) -> list[str]:
     if not ranking["importance"].any():
         return ["No feature moves the output: it is constant."]
     top = [ranking.isel(feature=index) for index in range(min(3, int((ranking["low"] > 0).sum())) or 1)]
-    named = [f"{row['feature'].item()} ({plus_minus(row['importance'], (row['high'] - row['low']) / 2)})" for row in top]
-    sentences = [f"The agent is driven most by {listed(named)}; the figures are mean effects in standard deviations of the output."]
+    named = [
+        f"{row['feature'].item()} ({plus_minus(row['importance'], (row['high'] - row['low']) / 2)})" for row in top
+    ]
+    sentences = [
+        f"The agent is driven most by {listed(named)}; the figures are mean effects in standard "
+        "deviations of the output."
+    ]
     if ties := _ties(ranking):
         spans = [f"ranks {a + 1}–{b} ({listed(ranking['feature'].values[a:b], 4)})" for a, b in ties[:3]]
         more = f", and {len(ties) - 3} more groups further down" * (len(ties) > 3)
@@ -69,19 +80,31 @@ def _closed_loop(run: Run) -> list[str]:
     found = run.agreement.sortby("mean_return")
     r, critical = correlation(found, "pearson_r"), where(found, "critical")
     if found["all_critical"]:
-        sentences = [f"Every feature is critical: without any one, over half of the return is lost. So r = {r} between importance and blinded return tells nothing."]
+        sentences = [
+            "Every feature is critical: without any one, over half of the return is lost. "
+            f"So r = {r} between importance and blinded return tells nothing."
+        ]
     else:
         link = "predicts" if found["pearson_r_high"] < 0 else "does not clearly predict"
-        loss = f"Over half of the return is lost without {listed(critical).replace(' and ', ' or ')}" if critical else "No single feature costs half of the return"
+        loss = (
+            f"Over half of the return is lost without {listed(critical).replace(' and ', ' or ')}"
+            if critical
+            else "No single feature costs half of the return"
+        )
         sentences = [f"{loss}. Importance {link} what blinding costs (r = {r})."]
     if surprises := where(found, "surprise"):
         first = found.sel(feature=surprises[0])
         sentences.append(
-            f"Critical although SHAP ranks {'it' if len(surprises) == 1 else 'them'} in the lower half: {listed(surprises)}. Without {surprises[0]} the "
-            f"agent keeps {interval(first, 'kept', percent=True)} of its return; seed {int(first['replay_seed'])} replays the worst episode."
+            f"Critical although SHAP ranks {'it' if len(surprises) == 1 else 'them'} in the lower half: "
+            f"{listed(surprises)}. Without {surprises[0]} the "
+            f"agent keeps {interval(first, 'kept', percent=True)} of its return; "
+            f"seed {int(first['replay_seed'])} replays the worst episode."
         )
     if bimodal := where(found, "bimodal"):
-        sentences.append(f"Returns split into good and bad episodes without {listed(bimodal).replace(' and ', ' or ')}, so their mean misleads.")
+        sentences.append(
+            f"Returns split into good and bad episodes without {listed(bimodal).replace(' and ', ' or ')}, "
+            "so their mean misleads."
+        )
     if not found.attrs["paired"]:
         sentences.append("The environment does not repeat itself under a seed, so these comparisons are unpaired.")
     return sentences
@@ -89,12 +112,22 @@ def _closed_loop(run: Run) -> list[str]:
 
 def _returns(run: Run) -> list[str]:
     result = run.returns.sortby(-run.returns["shap"])
-    top = [f"{row['feature'].item()} ({plus_minus(row['shap'], 1.96 * row['stderr'])})" for row in (result.isel(feature=i) for i in range(min(3, result.sizes["feature"])))]
-    sentence = f"Of the {rounded(result['full'] - result['base'], 1.96 * result['stderr'].max())} of return that its features earn, most goes to {listed(top)}."
+    top = [
+        f"{row['feature'].item()} ({plus_minus(row['shap'], 1.96 * row['stderr'])})"
+        for row in (result.isel(feature=i) for i in range(min(3, result.sizes["feature"])))
+    ]
+    sentence = (
+        f"Of the {rounded(result['full'] - result['base'], 1.96 * result['stderr'].max())} of return that its "
+        f"features earn, most goes to {listed(top)}."
+    )
     single, pairs = result["unexplained"].values
     if np.isfinite(single):
-        sentence += f" Single features leave {single:.0%} of that game unexplained" + (f", and pairs {pairs:.0%}." if np.isfinite(pairs) else ".")
-    table = run.returns["interaction"].where(abs(run.returns["interaction"]) > CLEAR * run.returns["interaction_stderr"], 0)
+        sentence += f" Single features leave {single:.0%} of that game unexplained" + (
+            f", and pairs {pairs:.0%}." if np.isfinite(pairs) else "."
+        )
+    table = run.returns["interaction"].where(
+        abs(run.returns["interaction"]) > CLEAR * run.returns["interaction_stderr"], 0
+    )
     for sign, meaning in ((1, "are needed together"), (-1, "stand in for each other")):
         if (sign * table).max() > 1e-9 * abs(result["full"]):
             pair = np.unravel_index((sign * table).values.argmax(), table.shape)
@@ -109,14 +142,20 @@ def _deletion(run: Run) -> list[str]:
     if best["ranking"] == "random" or best["area_low"] <= 0:
         return ["No ranking predicts better than chance which features can go together."]
     tie = f"; {listed(close)} cannot be told from it" * bool(close)
-    return [f"For dropping several features, the ranking to believe is {best['ranking'].item()}, with an area of {interval(best, 'area')}{tie}."]
+    return [
+        f"For dropping several features, the ranking to believe is {best['ranking'].item()}, "
+        f"with an area of {interval(best, 'area')}{tie}."
+    ]
 
 
 def _retraining(run: Run) -> list[str]:
     result = run.retraining
     means, full = result["episode_return"].mean("episode"), float(result["full_return"].mean())
     span = with_range(means.median(), means.min(), means.max())
-    return [f"{result.attrs['algorithm']} agents trained anew without one feature each return a median of {span}, against {full:,.0f} with all."]
+    return [
+        f"{result.attrs['algorithm']} agents trained anew without one feature each return a median of {span}, "
+        f"against {full:,.0f} with all."
+    ]
 
 
 def comparison_findings(compared: xr.Dataset) -> list[str]:
@@ -124,9 +163,12 @@ def comparison_findings(compared: xr.Dataset) -> list[str]:
     leaders = [f"{run}: {feature}" for run, feature in compared["importance"].idxmax("feature").to_series().items()]
     differing = where(compared.sortby(-compared["gap"]), "differs")
     sentences = [
-        f"The rankings agree with Spearman's ρ = {' to '.join(dict.fromkeys(rounded(x, 0.05) for x in (rho.min(), rho.max())))}.",
+        "The rankings agree with Spearman's ρ = "
+        f"{' to '.join(dict.fromkeys(rounded(x, 0.05) for x in (rho.min(), rho.max())))}.",
         f"The most important feature is, for {'; for '.join(leaders)}.",
-        f"The agents really differ on {listed(differing, 8)}." if differing else "No feature's importance really differs between the agents.",
+        f"The agents really differ on {listed(differing, 8)}."
+        if differing
+        else "No feature's importance really differs between the agents.",
     ]
     for name in differing[:3]:
         row = compared["importance"].sel(feature=name)

@@ -25,7 +25,14 @@ from rlshap.runs.folder import Run, open_run
 from rlshap.studies.comparison import compare
 
 DPI = 150
-TABLES = {"importance": "feature", "agreement": "feature", "returns": "feature", "sensors": "feature", "deletion": "ranking", "checks": "check"}
+TABLES = {
+    "importance": "feature",
+    "agreement": "feature",
+    "returns": "feature",
+    "sensors": "feature",
+    "deletion": "ranking",
+    "checks": "check",
+}
 
 
 def write_report(folder: str | os.PathLike[str] | Run) -> Path:
@@ -54,7 +61,9 @@ def write_report(folder: str | os.PathLike[str] | Run) -> Path:
 def write_comparison(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> tuple[Path, list[str]]:
     """Set several runs side by side in `out`/report.html. Returns its path and the findings."""
     runs, out = [open_run(folder) for folder in folders], Path(out)
-    if (out / "run.json").exists() or (out.exists() and any(out.glob("*")) and not (out / "figures" / "comparison.csv").exists()):
+    if (out / "run.json").exists() or (
+        out.exists() and any(out.glob("*")) and not (out / "figures" / "comparison.csv").exists()
+    ):
         raise RlshapError(f"{out} holds something other than a comparison. Choose another folder with -o.")
     if unfinished := [run.folder for run in runs if "importance" not in run]:
         raise RlshapError(f"The run in {unfinished[0]} has no results yet. Run its command again to finish it.")
@@ -68,14 +77,30 @@ def write_comparison(folders: Sequence[str | os.PathLike[str]], out: str | os.Pa
         row = compared.sel(feature=name)
         cells = map(with_range, row["importance"].values, row["low"].values, row["high"].values)
         table.append([name, *cells, "yes" if row["differs"] else ""])
-    answer = "Agents really differ on a feature if their 95% intervals are apart by more than a quarter of the larger importance."
-    exhibit = Exhibit("comparison", "Importance with its 95% interval. Shaded rows differ.", lambda: plots.comparison(compared), compared[["importance", "low", "high", "differs"]])
-    verdicts = [["Run", *(row.topic for row in trust(runs[0]))], *([label, *(row.status for row in trust(run))] for label, run in zip(labels, runs, strict=True))]
-    parts = [Section("drivers", "Where do the agents differ?", answer, [exhibit], table), Section("checks", "How far can each run be trusted?", "", table=verdicts)]
+    answer = (
+        "Agents really differ on a feature if their 95% intervals are apart by more than a quarter of the "
+        "larger importance."
+    )
+    exhibit = Exhibit(
+        "comparison",
+        "Importance with its 95% interval. Shaded rows differ.",
+        lambda: plots.comparison(compared),
+        compared[["importance", "low", "high", "differs"]],
+    )
+    verdicts = [
+        ["Run", *(row.topic for row in trust(runs[0]))],
+        *([label, *(row.status for row in trust(run))] for label, run in zip(labels, runs, strict=True)),
+    ]
+    parts = [
+        Section("drivers", "Where do the agents differ?", answer, [exhibit], table),
+        Section("checks", "How far can each run be trusted?", "", table=verdicts),
+    ]
     found = comparison_findings(compared)
     if len({run.explanation.attrs["target"] for run in runs}) > 1:
         found.append("The runs explain different kinds of output, so compare their ranks rather than their sizes.")
-    return _render(out, parts, title=f"{len(runs)} agents compared", findings=found, runs=[run.info for run in runs]), found
+    return _render(
+        out, parts, title=f"{len(runs)} agents compared", findings=found, runs=[run.info for run in runs]
+    ), found
 
 
 def save_figure(drawn: Any, stem: Path) -> bytes:
@@ -92,14 +117,26 @@ def save_figure(drawn: Any, stem: Path) -> bytes:
 
 def _render(folder: Path, parts: list[Section], **context: Any) -> Path:
     exhibits, pictures = [exhibit for part in parts for exhibit in part.exhibits], {}
-    with detached(), warnings.catch_warnings(), bar("Drawing figures", len(exhibits), show=resources().progress) as advance:
+    with (
+        detached(),
+        warnings.catch_warnings(),
+        bar("Drawing figures", len(exhibits), show=resources().progress) as advance,
+    ):
         warnings.filterwarnings("ignore", "Glyph")
         for exhibit in exhibits:
             drawn, stem = exhibit.draw(), folder / "figures" / exhibit.name
             png = base64.b64encode(save_figure(drawn, stem)).decode()
-            pictures[exhibit.name] = {"png": png, "size": (104 * drawn.figure.get_size_inches()).round().astype(int).tolist()}
+            pictures[exhibit.name] = {
+                "png": png,
+                "size": (104 * drawn.figure.get_size_inches()).round().astype(int).tolist(),
+            }
             write_csv(stem.with_suffix(".csv"), exhibit.table())
             advance(1)
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("rlshap.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    write_text(folder / "report.html", templates.get_template("report.html").render(sections=parts, pictures=pictures, **context))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("rlshap.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    write_text(
+        folder / "report.html",
+        templates.get_template("report.html").render(sections=parts, pictures=pictures, **context),
+    )
     return folder / "report.html"

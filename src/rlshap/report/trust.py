@@ -19,8 +19,10 @@ class Row:
 RULES = {
     "Set-up checks": "Takes the worst verdict of the checks that could run.",
     "Estimator error": "Holds if the RMS standard error is at most 0.02 σ, and fails above 0.1 σ.",
-    "Background": "Holds if other episodes would move the values by under a quarter of their spread, and fails above half.",
-    "Closed loop": "Holds if r is clearly negative and there is no surprise. Fails if r is not negative, or every feature is critical.",
+    "Background": "Holds if other episodes would move the values by under a quarter of their spread, "
+    "and fails above half.",
+    "Closed loop": "Holds if r is clearly negative and there is no surprise. Fails if r is not negative, "
+    "or every feature is critical.",
 }
 
 
@@ -29,7 +31,8 @@ def trust(run: Run) -> list[Row]:
     judges = ("checks", _checks), ("explanation", _estimator), ("background", _background), ("agreement", _closed_loop)
     for (topic, rule), (name, judge) in zip(RULES.items(), judges, strict=True):
         reason = run.info["not_run"].get("blinding" if name == "agreement" else name, "`rlshap audit` runs this.")
-        rows.append(Row(topic, *(judge(run) if name in run else ("not run", reason)), rule))
+        status, figure = judge(run) if name in run else ("not run", reason)
+        rows.append(Row(topic, status, figure, rule))
     return rows
 
 
@@ -46,7 +49,9 @@ def _checks(run: Run) -> tuple[str, str]:
 
 def _estimator(run: Run) -> tuple[str, str]:
     error = float(np.sqrt(((run.explanation["stderr"] / run.explanation["unit"]) ** 2).mean()))
-    return _graded(error, 0.02, 0.1), "none: the values are exact" if run.explanation.attrs["method"] == "exact" else f"{error:.2g} σ"
+    return _graded(error, 0.02, 0.1), "none: the values are exact" if run.explanation.attrs[
+        "method"
+    ] == "exact" else f"{error:.2g} σ"
 
 
 def _background(run: Run) -> tuple[str, str]:

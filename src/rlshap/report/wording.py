@@ -21,7 +21,9 @@ def with_range(value: Any, low: Any, high: Any, *, percent: bool = False) -> str
     error = min(factor * (float(high) - float(low)) / 2, 9 if percent else math.inf)
     if math.isnan(float(low)):
         return rounded(factor * value, math.nan) + sign
-    middle, start, stop = (rounded(factor * x, max(error, 0.5) if percent else error) + sign for x in (value, low, high))
+    middle, start, stop = (
+        rounded(factor * x, max(error, 0.5) if percent else error) + sign for x in (value, low, high)
+    )
     return middle if start == stop else f"{middle} ({start} to {stop})"
 
 

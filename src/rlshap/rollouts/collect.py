@@ -7,19 +7,21 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.agent import Agent
+from rlshap.agents.groups import discrete_inputs, resolve_groups, typical_row
 from rlshap.agents.load import as_agent
 from rlshap.errors import RlshapError, check_choice
 from rlshap.parallel import compute
+from rlshap.rollouts.loop import Blindfold
 from rlshap.rollouts.play import REMOVALS, episode_seeds, play
 from rlshap.shapley.conditional import Mixture
-from rlshap.rollouts.loop import Blindfold
-from rlshap.agents.groups import discrete_inputs, resolve_groups, typical_row
 
 MOST_ROWS = 20_000_000
 BLOCKS = 10  # stand in for episodes where rows come without any
 
 
-def collect(agent: Agent, *, episodes: int = 10, seed: int = 0, stochastic: bool = False, workers: int | None = None) -> xr.Dataset:
+def collect(
+    agent: Agent, *, episodes: int = 10, seed: int = 0, stochastic: bool = False, workers: int | None = None
+) -> xr.Dataset:
     """Play whole episodes and record every step. Different seeds give different episodes.
 
     Gives `observation(step, feature)`, `action(step, output)` and `reward(step)`, with the coordinates

@@ -32,13 +32,24 @@ class ReturnGame(Game):
         keys = [(mask.tobytes(), int(row)) for mask, row in zip(masks, rows, strict=True)]
         new = list({key: index for index, key in enumerate(keys) if key not in self.played}.values())
         if new:
-            result = play(self.agent, self.seeds[rows[new]], ~masks[new], self.fold, policy=self.policy, label="Playing coalitions")
-            self.played.update(zip([keys[i] for i in new], zip(result["return"], result["length"], strict=True), strict=True))
+            result = play(
+                self.agent,
+                self.seeds[rows[new]],
+                ~masks[new],
+                self.fold,
+                policy=self.policy,
+                label="Playing coalitions",
+            )
+            self.played.update(
+                zip([keys[i] for i in new], zip(result["return"], result["length"], strict=True), strict=True)
+            )
         return np.array([self.played[key] for key in keys], float)
 
     def crossed(self, masks: np.ndarray, rows: int) -> np.ndarray:
         """Each coalition on each of the first seeds: (coalition, seed, output)."""
-        return self.payoffs(np.repeat(masks, rows, axis=0), np.tile(np.arange(rows), len(masks))).reshape(len(masks), rows, -1)
+        return self.payoffs(np.repeat(masks, rows, axis=0), np.tile(np.arange(rows), len(masks))).reshape(
+            len(masks), rows, -1
+        )
 
     def extremes(self) -> np.ndarray:
         return self.crossed(np.repeat([[False], [True]], self.players, axis=1), self.ends)

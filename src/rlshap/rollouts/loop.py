@@ -72,7 +72,9 @@ class Playing:
         self.envs, self.width = stage.envs[: len(task.seeds)], stage.actor.layout.width
         slots, count = len(self.envs), len(task.seeds)
         space = self.envs[0].observation_space
-        self.rows = np.zeros((slots, self.width + self.actor.context), np.float32 if space.dtype == np.float32 else float)
+        self.rows = np.zeros(
+            (slots, self.width + self.actor.context), np.float32 if space.dtype == np.float32 else float
+        )
         self.hidden = np.zeros(self.rows.shape, bool)
         self.episode, self.waiting = [0] * slots, iter(range(count))
         self.rngs: list[Any] = [None] * slots
@@ -92,7 +94,11 @@ class Playing:
             rewards, active = self._step(active, actions)
             if self.task.record:
                 self.steps.append((np.array(episodes), rows, actions, np.array(rewards)))
-        result = {"return": np.array(self.returns), "length": np.array(self.lengths), "terminated": np.array(self.terminated)}
+        result = {
+            "return": np.array(self.returns),
+            "length": np.array(self.lengths),
+            "terminated": np.array(self.terminated),
+        }
         if self.task.record:
             episode, *columns = map(np.concatenate, zip(*self.steps, strict=True))
             order = np.argsort(episode, kind="stable")
@@ -132,12 +138,16 @@ class Playing:
             legal = rows[:, self.width : self.width + actions.outputs] > 0 if actor.masked else True
             return actions.decide(np.where(legal, outputs, -np.inf))
         seen = self._blinded(active, rows)
-        noise = np.array([actions.noise(self.rngs[slot]) for slot in active]) if self.task.policy == "stochastic" else None
+        noise = (
+            np.array([actions.noise(self.rngs[slot]) for slot in active]) if self.task.policy == "stochastic" else None
+        )
         if actor.remember:
             self.rows[active, -actor.memory :] = actor.remember(seen)
         chosen = actor.act(seen, noise)
         if not math.isfinite(chosen.sum()):
-            raise self._fault(active[int(np.isfinite(chosen).all(1).argmin())], "got a NaN or infinite action from the policy")
+            raise self._fault(
+                active[int(np.isfinite(chosen).all(1).argmin())], "got a NaN or infinite action from the policy"
+            )
         return chosen
 
     def _random_output(self, slot: int) -> np.ndarray:

@@ -26,7 +26,9 @@ def stage_for(agent: Agent, fold: Blindfold | None, policy: str) -> Stage:
     maker, actor = agent.environment(), agent.actor
     if policy == "stochastic":
         if actor.sample is None:
-            raise RlshapError(f"This {agent.algorithm} agent has no action distribution to sample from. Leave out stochastic.")
+            raise RlshapError(
+                f"This {agent.algorithm} agent has no action distribution to sample from. Leave out stochastic."
+            )
         if actor.actions.continuous:
             width = actor.layout.width + actor.context + actor.actions.count
             actor.sample.tune(np.random.default_rng(0).random((8, width), np.float32))

@@ -48,22 +48,32 @@ def record_videos(
     fold = blindfold_for(agent, reference, groups, blinded.attrs["removal"], paper=blinded.attrs["protocol"] == "paper")
     if feature is not None and feature not in blinded["feature"].values:
         raise RlshapError(f"{feature!r} was not blinded. Choose one of: {', '.join(blinded['feature'].values)}.")
-    hidden = fold.groups.mask([] if feature is None else feature if feature in fold.groups.names else feature.split(" + "))
+    hidden = fold.groups.mask(
+        [] if feature is None else feature if feature in fold.groups.names else feature.split(" + ")
+    )
     returns = blinded["full_return"] if feature is None else blinded["episode_return"].sel(feature=feature)
     seeds = blinded["seed"].values[np.argsort(returns.values, kind="stable")]
     stem = "full" if feature is None else f"without-{hidden.argmax()}-" + re.sub(r"\W+", "-", feature).strip("-")[:60]
     films = {
-        Path(out) / f"{stem}-{end}-{place + 1}-seed-{seed}.mp4": Episodes(np.array([seed]), hidden[None], blinded.attrs["policy"])
+        Path(out) / f"{stem}-{end}-{place + 1}-seed-{seed}.mp4": Episodes(
+            np.array([seed]), hidden[None], blinded.attrs["policy"]
+        )
         for end, ordered in (("worst", seeds), ("best", seeds[::-1]))
         for place, seed in enumerate(ordered[:count])
     }
-    _with_renderer(_film, stage_for(agent, fold, blinded.attrs["policy"]), {path.absolute(): task for path, task in films.items()})
+    _with_renderer(
+        _film, stage_for(agent, fold, blinded.attrs["policy"]), {path.absolute(): task for path, task in films.items()}
+    )
     return list(films)
 
 
-def still_frames(agent: Agent, seed: int, steps: list[int], *, size: int = THUMBNAIL, policy: str = "deterministic") -> list[bytes]:
+def still_frames(
+    agent: Agent, seed: int, steps: list[int], *, size: int = THUMBNAIL, policy: str = "deterministic"
+) -> list[bytes]:
     """JPEG pictures of these steps of an episode, as far as it lasts."""
-    return _with_renderer(_stills, stage_for(agent, None, policy), Episodes(np.array([seed]), policy=policy), steps, size)
+    return _with_renderer(
+        _stills, stage_for(agent, None, policy), Episodes(np.array([seed]), policy=policy), steps, size
+    )
 
 
 def _with_renderer(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -71,7 +81,9 @@ def _with_renderer(work: Callable[..., Any], *arguments: Any) -> Any:
     headless = sys.platform == "linux" and not os.environ.get("DISPLAY") and not os.environ.get("MUJOCO_GL")
     failure: Exception | None = None
     for backend in ({"MUJOCO_GL": "egl"}, {"MUJOCO_GL": "osmesa"}) if headless else ({},):
-        with loky.ProcessPoolExecutor(1, env=ONE_THREAD | backend | {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}) as pool:
+        with loky.ProcessPoolExecutor(
+            1, env=ONE_THREAD | backend | {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+        ) as pool:
             try:
                 return pool.submit(work, *arguments).result()
             except (NoRenderer, loky.BrokenProcessPool) as error:
@@ -107,7 +119,10 @@ def _film(stage: Stage, films: Mapping[Path, Episodes]) -> None:
         fps = _open(stage).metadata.get("render_fps") or MOST_FPS
         stride = max(1, round(fps / MOST_FPS))
         for path, task in films.items():
-            with replacing(path) as scratch, imageio.get_writer(scratch, fps=fps / stride, macro_block_size=2, ffmpeg_log_level="error") as video:
+            with (
+                replacing(path) as scratch,
+                imageio.get_writer(scratch, fps=fps / stride, macro_block_size=2, ffmpeg_log_level="error") as video,
+            ):
                 _watch(stage, task, lambda step: step % stride == 0, video.append_data)  # type: ignore[attr-defined]
 
 

@@ -78,7 +78,9 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
             )
         parts = [info[key] for key in ("agent", "settings", "results", "not_run", "versions")]
         sound = all(isinstance(part, dict) for part in parts) and isinstance(info["commands"], list)
-        sound &= all(re.fullmatch(r"\w+", name) and {"sha256", "seconds"} <= set(info["results"][name]) for name in parts[2])
+        sound &= all(
+            re.fullmatch(r"\w+", name) and {"sha256", "seconds"} <= set(info["results"][name]) for name in parts[2]
+        )
         if not sound or not {"name", "algorithm", "env", "sha256", "notes"} <= set(info["agent"]):
             raise ValueError("a part is missing")
     except (ValueError, KeyError, TypeError) as error:

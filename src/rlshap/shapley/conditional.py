@@ -46,7 +46,9 @@ class Mixture:
             warnings.simplefilter("ignore")
             best = GaussianMixture(1, reg_covar=RIDGE, random_state=seed).fit(some)
             while 2 * best.n_components <= min(MOST_COMPONENTS, len(some) // (8 * rows.shape[1])):
-                model = GaussianMixture(2 * best.n_components, reg_covar=RIDGE, random_state=seed, max_iter=30).fit(some)
+                model = GaussianMixture(2 * best.n_components, reg_covar=RIDGE, random_state=seed, max_iter=30).fit(
+                    some
+                )
                 if model.bic(some) >= best.bic(some):
                     break
                 best = model
@@ -63,7 +65,9 @@ class Mixture:
         padded = np.where(both, self.covariances, np.eye(present.shape[1]))
         return np.linalg.inv(padded) * both, np.log(np.diff(self.starts)) - np.linalg.slogdet(padded)[1] / 2
 
-    def draw(self, states: np.ndarray, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], u: np.ndarray) -> np.ndarray:
+    def draw(
+        self, states: np.ndarray, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], u: np.ndarray
+    ) -> np.ndarray:
         """Complete `states` (query, state, input). `u` (query) in [0, 1) decides component and row."""
         precision, log_weight = given
         offset = (states / self.spread)[:, None] - self.means[:, None]

@@ -18,7 +18,8 @@ class Design:
     """Pairs of a coalition and its complement, each pair on one row, laid out as (stratum, pair).
 
     `kernel` is a pair's share of the Shapley kernel, `chance` the share of its size's pairs that its stratum
-    lacks, and `mass` a stratum's share of the rows. A pair's residual enters error replicate `replicate` with `sign`; see `regression.Regression`.
+    lacks, and `mass` a stratum's share of the rows. A pair's residual enters error replicate
+    `replicate` with `sign`; see `regression.Regression`.
     """
 
     masks: np.ndarray
@@ -64,7 +65,9 @@ def draw_design(game: Game, pairs: int, rng: np.random.Generator) -> Design:
         rows = np.searchsorted(edges, (slots + rng.random(slots.shape)) / slots.size, side="right")
         mass = np.full(strata, 1 / strata)
     chance = [max(0, 1 - count / pair_count(players, int(size))) for size, count in zip(sizes, counts, strict=True)]
-    return Design(masks, rows, np.repeat(kernel / counts, counts), np.repeat(chance, counts).astype(float), mass, replicate, sign)
+    return Design(
+        masks, rows, np.repeat(kernel / counts, counts), np.repeat(chance, counts).astype(float), mass, replicate, sign
+    )
 
 
 def _allot(players: int, sizes: np.ndarray, kernel: np.ndarray, pairs: float, *, repeat: bool) -> list[int]:
@@ -101,4 +104,8 @@ def _draw_size(
         sign = rng.choice([-1.0, 1.0], couple.max() + 1)[couple] * (1 - 2 * (lap % 2))
         if own_strata:  # a row's coalitions are drawn without replacement
             sign *= math.sqrt(1 - each / available)
-    return masks.reshape(strata, each, players), replicate.reshape(strata, each) % REPLICATES, sign.reshape(strata, each)
+    return (
+        masks.reshape(strata, each, players),
+        replicate.reshape(strata, each) % REPLICATES,
+        sign.reshape(strata, each),
+    )

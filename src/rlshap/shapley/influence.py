@@ -9,7 +9,9 @@ from rlshap.shapley.masking import CELLS, MaskingGame
 MOST_BLOCKS = 20
 
 
-def block_variance(game: MaskingGame, weights: Tensor, blocks: np.ndarray, queries: int, rng: np.random.Generator) -> np.ndarray:
+def block_variance(
+    game: MaskingGame, weights: Tensor, blocks: np.ndarray, queries: int, rng: np.random.Generator
+) -> np.ndarray:
     """The variance of mean_state Σ_output weights · φ, for each player, had other blocks been drawn.
 
     `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same

@@ -37,7 +37,10 @@ class MaskingGame(Game):
     ) -> None:
         self.model, self.inputs, self.background, self.weights, self.narrow = model, states, background, weights, narrow
         self.context = states.shape[1] - background.shape[1]
-        self.owner, self.batch = np.pad(owner, (0, self.context), constant_values=-1), max(1, min(batch, CELLS // states.shape[1]))
+        self.owner, self.batch = (
+            np.pad(owner, (0, self.context), constant_values=-1),
+            max(1, min(batch, CELLS // states.shape[1])),
+        )
         self.prediction = self.run(states)
         self.device, self.dtype = states.device, self.prediction.dtype
         self.states, self.players, self.outputs = len(states), int(owner.max()) + 1, self.prediction.shape[1]
@@ -86,7 +89,11 @@ class MaskingGame(Game):
         if self.narrow is None or self.states < NARROW_FROM or count * self.inputs.shape[1] > 2 * CELLS:
             return self
         masks = rng.random((count, self.players), np.float32) < rng.random((count, 1), np.float32)
-        probes = self.mixed(np.arange(count) % self.states, masks, rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights))
+        probes = self.mixed(
+            np.arange(count) % self.states,
+            masks,
+            rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights),
+        )
         quick = copy.copy(self)
         quick.model = self.narrow(torch.cat([probes, self.inputs]))
         return quick
@@ -117,7 +124,9 @@ class ConditionalGame(MaskingGame):
     mixture: Mixture
     room = 2**21
 
-    def _complete(self, inputs: Tensor, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], rows: np.ndarray) -> Tensor:
+    def _complete(
+        self, inputs: Tensor, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], rows: np.ndarray
+    ) -> Tensor:
         """`inputs` and the result are (query, state, input)."""
         width, u = self.background.shape[1], (rows + 0.5) / len(self.weights)
         drawn = self.mixture.draw(inputs[..., :width].cpu().numpy(), present, given, u)
@@ -129,7 +138,9 @@ class ConditionalGame(MaskingGame):
 
     def mixed(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
         parts = np.array_split(np.arange(len(rows)), 1 + len(rows) * self.mixture.covariances.size // CELLS)
-        return torch.cat([self._complete(self.inputs[states[p], None], *self._conditions(masks[p]), rows[p])[:, 0] for p in parts])
+        return torch.cat(
+            [self._complete(self.inputs[states[p], None], *self._conditions(masks[p]), rows[p])[:, 0] for p in parts]
+        )
 
     def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
         """Conditioning on a mask costs more than the model does, so all the states go through it together."""
@@ -138,7 +149,9 @@ class ConditionalGame(MaskingGame):
             cells = len(rows) * max(self.mixture.covariances.size, len(states) * self.mixture.means.size)
             payoffs = []
             for part in np.array_split(np.arange(len(rows)), min(len(rows), 1 + 16 * cells // CELLS)):
-                mixed = self._complete(self.inputs[states].expand(len(part), -1, -1), *self._conditions(masks[part]), rows[part])
+                mixed = self._complete(
+                    self.inputs[states].expand(len(part), -1, -1), *self._conditions(masks[part]), rows[part]
+                )
                 payoffs.append(self.run(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2]))
             return torch.cat(payoffs).transpose(0, 1)
 

@@ -3,7 +3,9 @@
 import numpy as np
 
 
-def pair_indices(masks: np.ndarray, payoffs: np.ndarray, cluster: np.ndarray, *, complete: bool = False) -> tuple[np.ndarray, np.ndarray]:
+def pair_indices(
+    masks: np.ndarray, payoffs: np.ndarray, cluster: np.ndarray, *, complete: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
     """The index of Grabisch and Roubens (1999) and its standard error, (player, partner, output).
 
     I_ij = Σ_S v(S) γ_ij(S) is a sum over sizes of means over coalitions, so every size from 0 to d must be

@@ -38,12 +38,18 @@ class Regression:
         # Adding the constant direction, which no centred mask has, makes the Gram matrix invertible.
         solve = weighted @ torch.linalg.inv(centred.mT @ weighted + 1 / players)
         leverage = (solve * centred).sum(2, keepdim=True).clamp_(max=0.99)
-        debias = (weighted * leverage - solve * put(spread / spread.sum())) * (put(design.chance[:, None]) / (1 - leverage))
+        debias = (weighted * leverage - solve * put(spread / spread.sum())) * (
+            put(design.chance[:, None]) / (1 - leverage)
+        )
         mass = put(design.mass[:, None, None])
         influence = solve * (mass * put(design.sign[..., None]) / (1 - leverage).sqrt())
         members, filled = _by_replicate(design.replicate.ravel())
         self.members = put(members)
-        self.tilt, self.centred, self.solve = put(np.tile(1 - 2 * size / players, (len(mass), 1))[..., None]), centred, solve.mT
+        self.tilt, self.centred, self.solve = (
+            put(np.tile(1 - 2 * size / players, (len(mass), 1))[..., None]),
+            centred,
+            solve.mT,
+        )
         self.influence = (influence.flatten(0, 1)[self.members] * put(filled[..., None])).mT
         self.mass, self.debias = mass.view(-1), (debias * mass).flatten(0, 1).T
         self.sizes = None if game.stratified else put((size == np.arange(1, (players + 1) // 2)).astype(float))

@@ -36,7 +36,7 @@ def sample(
     number of queries a state, at the cost of the tolerance.
     """
     pilot = max(5 * game.players, pilot or max(384, 2048 // game.states))
-    if game.players < 2 or exact_queries(game) <= 4 * pilot:
+    if game.players < 2 or exact_queries(game) <= max(4 * pilot, 2**14 // game.states):
         return exact(game, crew)
     crew.plan(40 * pilot * game.states)
     tally = Tally(game, scale, pilot, rng, crew)
@@ -60,7 +60,14 @@ class Tally:
     """The estimate so far, with states in their lineage's order. `worth` is what each innovation has had."""
 
     def __init__(self, game: Game, scale: Tensor, pilot: int, rng: np.random.Generator, crew: Crew) -> None:
-        self.game, self.quick, self.pilot, self.rng, self.crew, self.queries = game, game.quickened(rng), pilot, rng, crew, 0
+        self.game, self.quick, self.pilot, self.rng, self.crew, self.queries = (
+            game,
+            game.quickened(rng),
+            pilot,
+            rng,
+            crew,
+            0,
+        )
         self.unit = (scale * math.sqrt(game.players * game.outputs)).to(game.dtype)
         ((pairs, stack),) = self._stacks([(pilot, np.arange(game.states))])
         self.lineage = trace_lineage((stack[:, 1:] / self.unit).flatten(1))
@@ -85,7 +92,10 @@ class Tally:
                 needs[(current > target).cpu().numpy()] = self.pilot
             if not (pairs := needs.mean() ** (1 / GAIN)) < MOST_QUERIES:
                 raise RlshapError("The tolerance is out of reach for this policy: it is too small. Raise it.")
-            if pairs * self.game.states > 2 * min(left, self.game.states * exact_queries(self.game)) and left < math.inf:
+            if (
+                pairs * self.game.states > 2 * min(left, self.game.states * exact_queries(self.game))
+                and left < math.inf
+            ):
                 target *= 2
                 continue
             rungs = list(self._ladder(needs))
@@ -135,7 +145,9 @@ class Tally:
 
         for start in range(0, len(orders), 6):  # a few at a time keeps threads busy and memory bounded
             group = orders[start : start + 6]
-            fits = list(self.crew.map(draw, zip([pairs for pairs, _ in group], self.rng.spawn(len(group)), strict=True)))
+            fits = list(
+                self.crew.map(draw, zip([pairs for pairs, _ in group], self.rng.spawn(len(group)), strict=True))
+            )
             jobs = [(fit, states, 2 * fit.pairs) for fit, (_, states) in zip(fits, group, strict=True)]
             self.queries += sum(len(states) * each for _, states, each in jobs)
             yield from zip([fit.pairs for fit in fits], self.crew.play(jobs, self.game), strict=True)  # type: ignore[arg-type]

@@ -15,7 +15,11 @@ def order_rows(model: Model, rows: Tensor, scale: Tensor, owner: np.ndarray, rng
     if len(rows) < 8:
         return np.arange(len(rows))
     points = rows[:, :: 1 + len(owner) // 512].double()
-    points = (points - points.mean(0)) / (points.std(0) + 1e-30) * _sensitivity(model, rows, scale, owner, rng)[owner[:: 1 + len(owner) // 512]]
+    points = (
+        (points - points.mean(0))
+        / (points.std(0) + 1e-30)
+        * _sensitivity(model, rows, scale, owner, rng)[owner[:: 1 + len(owner) // 512]]
+    )
     some = points[:: 1 + len(points) // 2048]
     directions = torch.linalg.eigh(some.T @ some).eigenvectors[:, -DIRECTIONS:]
     return bisection_order((points @ directions).cpu().numpy())

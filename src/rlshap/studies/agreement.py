@@ -6,7 +6,7 @@ import xarray as xr
 from rlshap.studies.statistics import aligned, share_interval, with_interval
 
 WRECKED = 0.5  # of the return above random play
-SEPARATION = 4  # between two modes, in their standard deviations; one Gaussian cut in two has 2.7
+SEPARATION = 5  # between two modes, in their standard deviations; one Gaussian cut in two has 2.7
 
 
 def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
@@ -73,4 +73,4 @@ def is_bimodal(returns: np.ndarray, span: float) -> bool:
     distance = high.mean() - low.mean()
     between = (np.abs(ordered - low.mean() - distance / 2) < distance / 6).sum()
     apart = distance > max(SEPARATION * np.sqrt((low.var() + high.var()) / 2), 0.15 * span)
-    return bool(apart and between < min(len(low), len(high)) / 3)
+    return bool(apart and between < min(len(low), len(high)) / 4)

@@ -47,7 +47,9 @@ def background_study(
     for size in sizes or [None]:  # type: ignore[list-item]
         check_count("a background size", size)
     sizes = sorted(set(sizes))
-    question = pose(agent, states, states if background is None else background, seed=seed, n_states=n_states, **options)
+    question = pose(
+        agent, states, states if background is None else background, seed=seed, n_states=n_states, **options
+    )
     pools, episodes = _pools(question, background, repeats, episodes, seed)
     discrete = discrete_inputs(question.agent.layout, pools[0]) & (protocol != "paper")
     cells = [(m, size, repeat) for m in range(len(REDUCTIONS)) for size in sizes for repeat in range(repeats)]
@@ -56,10 +58,14 @@ def background_study(
         import sklearn.cluster  # noqa: F401 (not part of the time)
 
         start = time.perf_counter()
-        rows, weights = reduce_rows(pools[cell[2]], REDUCTIONS[cell[0]], cell[1], discrete, np.random.default_rng([seed, *cell]))
+        rows, weights = reduce_rows(
+            pools[cell[2]], REDUCTIONS[cell[0]], cell[1], discrete, np.random.default_rng([seed, *cell])
+        )
         return {"rows": rows, "weights": weights, "seconds": np.array(time.perf_counter() - start)}
 
-    reduced = dict(zip(cells, run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), strict=True))
+    reduced = dict(
+        zip(cells, run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), strict=True)
+    )
     shape = len(REDUCTIONS), len(sizes), repeats
     with bar("Background study", len(cells) + repeats, show=resources().progress) as advance:
         runs = {}
@@ -70,13 +76,17 @@ def background_study(
             advance(1)
     whole = [runs[len(REDUCTIONS), 0, repeat] for repeat in range(repeats)]
     references = [runs[m, sizes[-1], repeat] if protocol == "paper" else whole[repeat] for m, _, repeat in cells]
-    squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(2, *shape)
+    squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(
+        2, *shape
+    )
     # The variance of 32 error replicates, shared by all states, is itself known to about a tenth.
     rmse, resolution = np.sqrt(squared.clip(0)), np.sqrt(0.2 * noise.mean(2))
     between = np.mean([_squared_error(whole[i], whole[j])[0] for i in range(repeats) for j in range(i)]) / 2
     line = np.mean([np.sqrt((run["shap"].var(0) - (run["stderr"] ** 2).mean(0)).clip(0)).mean() for run in whole])
     typical = np.sqrt(squared.mean(2).clip(0))
-    fits = np.array([_power_law(np.array(sizes), row, row > floor) for row, floor in zip(typical, resolution, strict=True)])
+    fits = np.array(
+        [_power_law(np.array(sizes), row, row > floor) for row, floor in zip(typical, resolution, strict=True)]
+    )
     enough = [next((size for i, size in enumerate(sizes) if (row[i:] <= SUFFICES * line).all()), 0) for row in typical]
     shown = sizes[-2] if protocol == "paper" and len(sizes) > 1 else sizes[-1]
     grid, by_method = ("method", "size", "repeat"), ("method", "size")
@@ -93,11 +103,25 @@ def background_study(
             "tolerance_line": line,
             "episode_error": np.sqrt(max(between, 0)),
             "episodes_needed": max(episodes, int(np.ceil(episodes * max(between, 0) / GOAL**2))),
-            "shap": (("size", "state", "feature", "output"), np.array([runs[0, size, 0]["shap"] * question.unit for size in sizes], "f4")),
+            "shap": (
+                ("size", "state", "feature", "output"),
+                np.array([runs[0, size, 0]["shap"] * question.unit for size in sizes], "f4"),
+            ),
             "observation": (("state", "feature"), question.groups.means(question.steps.rows[question.chosen])),
         },
-        {"method": list(REDUCTIONS), "size": sizes, "feature": list(question.groups.names), "output": list(question.target.outputs)},
-        {"protocol": protocol, "episodes": episodes, "states": len(question.chosen), "largest_compared": shown, "goal": GOAL},
+        {
+            "method": list(REDUCTIONS),
+            "size": sizes,
+            "feature": list(question.groups.names),
+            "output": list(question.target.outputs),
+        },
+        {
+            "protocol": protocol,
+            "episodes": episodes,
+            "states": len(question.chosen),
+            "largest_compared": shown,
+            "goal": GOAL,
+        },
     )
 
 
@@ -123,7 +147,9 @@ def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tup
     """Values in units of σ_a, about as precise as a background of this size deserves."""
     budget = budget_for(len(rows), len(question.chosen), len(question.groups))
     tolerance = max(0.004, 0.05 / np.sqrt(len(rows)))
-    problem = Problem(question.target.function, rows, weights, question.groups.owner, question.unit, seed, tolerance, budget)
+    problem = Problem(
+        question.target.function, rows, weights, question.groups.owner, question.unit, seed, tolerance, budget
+    )
     start = time.perf_counter()
     solved = problem.solve(question.inputs, question.identity)
     scaled = {key: (solved[key] / question.unit).astype(np.float32) for key in ("shap", "stderr")}
@@ -150,7 +176,10 @@ def _kernel_seconds(question: Question, pool: np.ndarray, sizes: Sequence[int]) 
     """What plain KernelSHAP would take for all the states; timed on a few states and at most 100 rows."""
     plain, seconds = replace(question.problem((0, 4)), method="kernel"), []
     for size in np.minimum(sizes, len(pool)):
-        rows, states = pool[:: max(1, len(pool) // min(size, 100))][: min(size, 100)], question.inputs[: max(2, 60 // size)]
+        rows, states = (
+            pool[:: max(1, len(pool) // min(size, 100))][: min(size, 100)],
+            question.inputs[: max(2, 60 // size)],
+        )
         problem, start = replace(plain, background=rows, weights=np.full(len(rows), 1 / len(rows))), time.perf_counter()
         problem.solve_batch(0, states)
         seconds.append((time.perf_counter() - start) * size / len(rows) * len(question.inputs) / len(states))

@@ -46,16 +46,24 @@ def blind(
     if features is None:
         hidden = np.eye(len(names), dtype=bool)
     else:
-        hidden = np.array([fold.groups.mask(entry) for entry in ([features] if isinstance(features, str) else features)])
+        hidden = np.array(
+            [fold.groups.mask(entry) for entry in ([features] if isinstance(features, str) else features)]
+        )
         if not hidden.size or not hidden.any(1).all() or len(np.unique(hidden, axis=0)) < len(hidden):
             raise RlshapError("features has an empty or a repeated condition. Give each set of features once.")
     policy = "stochastic" if stochastic else "deterministic"
     with compute(workers=workers):
-        played = play_conditions(agent, fold, np.vstack([hidden, hidden[:1] & False]), seeds, policy=policy, label="Blinding")
+        played = play_conditions(
+            agent, fold, np.vstack([hidden, hidden[:1] & False]), seeds, policy=policy, label="Blinding"
+        )
         random = play(agent, seeds, policy="random", label="Playing at random")
     variables: dict[str, Any] = {"seed": ("episode", seeds)}
     for key, values in played.items():
         variables["episode_return" if key == "return" else key] = ("feature", "episode"), values[:-1]
         variables |= {f"full_{key}": ("episode", values[-1]), f"random_{key}": ("episode", random[key])}
     coords = {"feature": [" + ".join(names[mask]) for mask in hidden], "episode": np.arange(episodes)}
-    return xr.Dataset(variables, coords, {"paired": int(repeats_itself(agent, seed)), "removal": removal, "policy": policy, "protocol": protocol})
+    return xr.Dataset(
+        variables,
+        coords,
+        {"paired": int(repeats_itself(agent, seed)), "removal": removal, "policy": policy, "protocol": protocol},
+    )

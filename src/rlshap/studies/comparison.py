@@ -20,11 +20,18 @@ def compare(rankings: Mapping[str, xr.Dataset]) -> xr.Dataset:
     if len(rankings) < 2:
         raise RlshapError("A comparison needs at least two runs. Give more.")
     first, *others = rankings.values()
-    shared = first["feature"][[all(name in other["feature"].values for other in others) for name in first["feature"].values]]
+    shared = first["feature"][
+        [all(name in other["feature"].values for other in others) for name in first["feature"].values]
+    ]
     if 2 * len(shared) <= max(ranking.sizes["feature"] for ranking in rankings.values()):
-        raise RlshapError("These runs have few features in common. Compare agents for one environment, with the same names and groups.")
+        raise RlshapError(
+            "These runs have few features in common. Compare agents for one environment, "
+            "with the same names and groups."
+        )
     columns = ["importance", "low", "high", "rank"]
-    joined = xr.concat([aligned(ranking[columns], shared, "run") for ranking in rankings.values()], "run", combine_attrs="drop")
+    joined = xr.concat(
+        [aligned(ranking[columns], shared, "run") for ranking in rankings.values()], "run", combine_attrs="drop"
+    )
     gap = (joined["low"].max("run") - joined["high"].min("run")).clip(0)
     ranks = joined["importance"].values.argsort(1).argsort(1)
     return joined.assign(

@@ -63,7 +63,9 @@ def deletion_curves(
 
 def _places(name: str, ranking: xr.Dataset | xr.DataArray, features: xr.DataArray) -> np.ndarray:
     """Each feature's place, from the least important."""
-    dataset = aligned(ranking.to_dataset(name="importance") if isinstance(ranking, xr.DataArray) else ranking, features, name)
+    dataset = aligned(
+        ranking.to_dataset(name="importance") if isinstance(ranking, xr.DataArray) else ranking, features, name
+    )
     if "importance" in dataset or "shap" in dataset:
         score = dataset["importance" if "importance" in dataset else "shap"]
     elif "episode_return" in dataset:

@@ -19,7 +19,9 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
     """
     check_seed(seed)
     if not isinstance(explanation, xr.Dataset) or not {"state", "feature", "output"} <= set(explanation.dims):
-        raise RlshapError("importance takes what rlshap.explain returns, with its state, feature and output dimensions.")
+        raise RlshapError(
+            "importance takes what rlshap.explain returns, with its state, feature and output dimensions."
+        )
     ordered = explanation.transpose("state", "feature", "output", ...)
     values, unit = ordered["shap"].values, ordered["unit"].values
     excess = noise_excess(values, ordered["stderr"].values)
@@ -43,7 +45,10 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
     by_output = magnitude.mean(0).clip(0)
     return xr.Dataset(
         {name: ("feature", column) for name, column in by_feature.items()}
-        | {"output_importance": (("feature", "output"), by_output), "scaled_importance": (("feature", "output"), by_output / unit)},
+        | {
+            "output_importance": (("feature", "output"), by_output),
+            "scaled_importance": (("feature", "output"), by_output / unit),
+        },
         {"feature": ordered["feature"].values, "output": ordered["output"].values},
         {"states": len(values), "episodes": int(episode.max() + 1), "explained": ordered.attrs.get("explained", "")},
     )
@@ -64,5 +69,7 @@ def _resampled_error(per_state: np.ndarray, episode: np.ndarray, rng: np.random.
         stretches = np.arange(len(episode)) * min(10, len(episode)) // len(episode)
         return _resampled_error(per_state, stretches, rng) if len(episode) > 1 else np.zeros(per_state.shape[1])
     sums = np.stack([np.bincount(episode, column) for column in per_state.T], 1)
-    draws = rng.multinomial(len(lengths), np.full(len(lengths), 1 / len(lengths)), min(RESAMPLES, 200 + 2**22 // len(lengths)))
+    draws = rng.multinomial(
+        len(lengths), np.full(len(lengths), 1 / len(lengths)), min(RESAMPLES, 200 + 2**22 // len(lengths))
+    )
     return (draws @ sums / (draws @ lengths)[:, None]).std(0) * np.sqrt(len(lengths) / (len(lengths) - 1))

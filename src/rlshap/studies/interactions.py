@@ -47,7 +47,9 @@ def interactions(
         exact = exact_queries(game) <= evaluations
         masks, rows, cluster = _queries(game, evaluations, exact, rng)
         play = (Averaged(game) if exact else game).prepare(masks, rows)
-        ends = np.repeat([[False], [True]], len(names), axis=1).repeat(1 if exact else REPLICATES, axis=0)[: 0 if exact else None]
+        ends = np.repeat([[False], [True]], len(names), axis=1).repeat(1 if exact else REPLICATES, axis=0)[
+            : 0 if exact else None
+        ]
         masks, cluster = np.vstack([masks, ends]), np.concatenate([cluster, np.arange(len(ends)) % REPLICATES])
         base, prediction = game.base.cpu().numpy(), game.prediction.cpu().numpy()
 
@@ -63,7 +65,12 @@ def interactions(
     dims = ("state", "feature", "partner", "output")
     strength = np.sqrt(((index**2 - stderr**2) / question.unit**2).mean((0, 3)).clip(0))
     return xr.Dataset(
-        {"interaction": (dims, index), "stderr": (dims, stderr), "strength": (dims[1:3], strength), "unexplained": ("order", unexplained)},
+        {
+            "interaction": (dims, index),
+            "stderr": (dims, stderr),
+            "strength": (dims[1:3], strength),
+            "unexplained": ("order", unexplained),
+        },
         {"feature": names, "partner": names, "output": outputs, "order": [1, 2], "step": ("state", question.chosen)},
         {"method": "exact" if exact else "sampled", "target": question.target.name},
     )

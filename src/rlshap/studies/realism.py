@@ -32,9 +32,15 @@ def off_distribution(agent: Any, states: Any, *, background: Any, seed: int = 0,
             queries[removal] = game.mixed(chosen, masks, rng.integers(len(pool), size=QUERIES)).cpu().numpy()
     spread = np.where(pool.std(0) > 0, pool.std(0), 1) * np.sqrt(pool.shape[1], dtype=float)
     known = pool[:: 1 + len(pool) // 50_000] / spread
-    distance = np.array([pairwise_distances_argmin_min(rows[:, : len(spread)] / spread, known)[1] for rows in queries.values()])
+    distance = np.array(
+        [pairwise_distances_argmin_min(rows[:, : len(spread)] / spread, known)[1] for rows in queries.values()]
+    )
     threshold = max(np.quantile(distance[0], UNUSUAL), 1e-6)
     return xr.Dataset(
-        {"distance": (("source", "query"), distance), "off_share": ("source", (distance > threshold).mean(1)), "threshold": threshold},
+        {
+            "distance": (("source", "query"), distance),
+            "off_share": ("source", (distance > threshold).mean(1)),
+            "threshold": threshold,
+        },
         {"source": list(queries)},
     )

@@ -18,7 +18,11 @@ def retrained_returns(full: Agent, without: Mapping[str, Agent], *, episodes: in
     seeds = episode_seeds(seed, episodes)
     returns = np.array([play(agent, seeds, label="Evaluating")["return"] for agent in (full, *without.values())])
     return xr.Dataset(
-        {"episode_return": (("feature", "episode"), returns[1:]), "full_return": ("episode", returns[0]), "seed": ("episode", seeds)},
+        {
+            "episode_return": (("feature", "episode"), returns[1:]),
+            "full_return": ("episode", returns[0]),
+            "seed": ("episode", seeds),
+        },
         {"feature": list(without)},
         {"algorithm": full.algorithm},
     )

@@ -54,8 +54,12 @@ def explain_return(
     fold = blindfold_for(agent, reference, groups, removal)
     players = len(fold.groups)
     if players > MOST_FEATURES:
-        raise RlshapError(f"The return game takes at most {MOST_FEATURES} features, not {players}. Use groups= (--groups joint).")
-    game = ReturnGame(agent, fold, episode_seeds(seed, SEEDS, stream=3), ENDS, "stochastic" if stochastic else "deterministic")
+        raise RlshapError(
+            f"The return game takes at most {MOST_FEATURES} features, not {players}. Use groups= (--groups joint)."
+        )
+    game = ReturnGame(
+        agent, fold, episode_seeds(seed, SEEDS, stream=3), ENDS, "stochastic" if stochastic else "deterministic"
+    )
     with compute(workers=workers):
         start, ends = time.perf_counter(), game.extremes()
         scale = np.maximum(np.abs(ends[1].mean(0) - ends[0].mean(0)), ends.std(1).max(0))
@@ -83,7 +87,12 @@ def explain_return(
             f"{prefix}full": payoffs[masks.all(1), k].mean(),
         }
     names = list(fold.groups.names)
-    spent = {"method": "exact" if exact else "sampled", "episodes": len(game.played), "steps": game.steps, "removal": removal}
+    spent = {
+        "method": "exact" if exact else "sampled",
+        "episodes": len(game.played),
+        "steps": game.steps,
+        "removal": removal,
+    }
     reached = float(np.sqrt((stderr[:, 0] ** 2).mean()) / scale[0])
     return xr.Dataset(variables, {"feature": names, "partner": names, "order": [1, 2]}, spent | {"error": reached})
 
@@ -96,13 +105,21 @@ def _affordable(game: ReturnGame, steps: int, seed: int) -> int:
     episodes, least = int((steps - game.steps) / lengths.mean()), 10 * game.players
     if episodes < least:
         needed = game.steps + least * lengths.mean()
-        raise RlshapError(f"max_steps={steps:,} is too few for {game.players} features. Give at least {1.1 * needed:,.0f}.")
+        raise RlshapError(
+            f"max_steps={steps:,} is too few for {game.players} features. Give at least {1.1 * needed:,.0f}."
+        )
     return episodes
 
 
-def _enumerated(game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _enumerated(
+    game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Every coalition on the same seeds, and more seeds until the error between them is small enough."""
-    masks, seeds, most = all_coalitions(game.players), ENDS // 2, max(ENDS // 2, min(SEEDS, episodes // 2**game.players))
+    masks, seeds, most = (
+        all_coalitions(game.players),
+        ENDS // 2,
+        max(ENDS // 2, min(SEEDS, episodes // 2**game.players)),
+    )
     while True:
         per_seed = np.tensordot(shapley_matrix(masks), game.crossed(masks, seeds), 1)
         stderr = per_seed.std(1, ddof=1) / np.sqrt(seeds)
@@ -112,7 +129,9 @@ def _enumerated(game: ReturnGame, scale: np.ndarray, tolerance: float, episodes:
         seeds = min(most, int(np.ceil(1.2 * seeds * excess)))
 
 
-def _sampled(game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def _sampled(
+    game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
     # The pilot is most of the budget if that is small: the interactions need its coalitions too.
     pilot, rng = min(episodes // 2, 30 * game.players), np.random.default_rng([seed, 7])
     estimate = sample(game, torch.from_numpy(scale), tolerance, rng, Crew(), budget=episodes, pilot=pilot)

@@ -36,7 +36,7 @@ def select_sensors(
 
     The search tries every subset of up to 6 features; of more, it drops the least missed one at a time. The
     set is then played for `episodes` fresh seeds, and is confirmed if its 95% interval lies above `share`.
-    If it is not, fewer features are dropped and new seeds are drawn.
+    If it is not, the features that help most are put back and new seeds are drawn.
 
     Returns:
         `keep(feature)`; `kept` with `kept_low` and `kept_high`; `failure_rate` beside `full_failure_rate`;
@@ -57,67 +57,85 @@ def select_sensors(
     def baselines(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         full, random = returns(nothing, seeds)[0], play(agent, seeds, policy="random")["return"]
         if full.mean() <= random.mean():
-            raise RlshapError("The agent plays no better than chance, so there is no return to keep. Run `check` for the cause.")
+            raise RlshapError(
+                "The agent plays no better than chance, so there is no return to keep. Run `check` for the cause."
+            )
         return full, random
 
-    search_seeds = episode_seeds(seed, SEARCH, stream=5)
-    full, random = baselines(search_seeds)
+    def trial_on(seeds: np.ndarray, full: np.ndarray, random: np.ndarray) -> Trial:
+        span = (full - random).mean()
+        return lambda hidden, count: 1 + (returns(hidden, seeds[:count]) - full[:count]).mean(1) / span
 
-    def trial(hidden: np.ndarray, count: int) -> np.ndarray:
-        return 1 + (returns(hidden, search_seeds[:count]) - full[:count]).mean(1) / (full - random).mean()
-
-    path = (_every_subset if len(names) <= EXHAUSTIVE else _one_at_a_time)(trial, len(names), share)
-    attempts, step = [], len(path) - 1
+    seeds = episode_seeds(seed, SEARCH, stream=5)
+    search = _every_subset if len(names) <= EXHAUSTIVE else _one_at_a_time
+    hidden, attempts = search(trial_on(seeds, *baselines(seeds)), len(names), share), []
     for attempt in range(ATTEMPTS + 1):
-        step = step if attempt < ATTEMPTS else 0
         seeds = episode_seeds(seed, episodes, stream=6 + attempt)
         full, random = baselines(seeds)
-        blinded = returns(path[step][None], seeds)[0] if step else full
+        blinded = returns(hidden[None], seeds)[0] if hidden.any() else full
         kept = share_interval(blinded, full, random)
-        attempts.append((~path[step], kept[0]))
-        if kept[1] >= share - 1e-9 or not step:
+        attempts.append((~hidden, kept[0]))
+        if kept[1] >= share - 1e-9 or not hidden.any():
             break
-        step -= max(1, step // (ATTEMPTS - attempt))
-    keep, floor = ~path[step], random.mean() + FAILED * (full - random).mean()
+        worst = np.argsort(blinded - full, kind="stable")
+        hidden = _restored(trial_on(seeds[worst], full[worst], random[worst]), hidden, ATTEMPTS - attempt)
+    keep, floor = ~hidden, random.mean() + FAILED * (full - random).mean()
     verdict = (
         f"{keep.sum()} of {len(keep)} features keep {kept[0]:.1%} of the return above random play "
-        f"({kept[1]:.1%} to {kept[2]:.1%}) on {episodes} fresh seeds; {', '.join(names[~keep])} can be dropped together."
+        f"({kept[1]:.1%} to {kept[2]:.1%}) on {episodes} fresh seeds; "
+        f"{', '.join(names[~keep])} can be dropped together."
     )
     if keep.all():
         tried = f"; {len(attempts) - 1} smaller sets passed the search but were not confirmed" * (len(attempts) > 1)
         verdict = f"Nothing can be dropped while keeping {share:.0%} of the return above random play{tried}."
     by_episode = {"episode_return": blinded, "full_return": full, "random_return": random, "seed": seeds}
     return xr.Dataset(
-        {"keep": ("feature", keep), "failure_rate": ((), (blinded < floor).mean()), "full_failure_rate": ((), (full < floor).mean())}
+        {
+            "keep": ("feature", keep),
+            "failure_rate": ((), (blinded < floor).mean()),
+            "full_failure_rate": ((), (full < floor).mean()),
+        }
         | with_interval("kept", (), kept)
         | {name: ("episode", values) for name, values in by_episode.items()}
-        | {"attempt_keep": (("attempt", "feature"), [a[0] for a in attempts]), "attempt_kept": ("attempt", [a[1] for a in attempts])},
+        | {
+            "attempt_keep": (("attempt", "feature"), [a[0] for a in attempts]),
+            "attempt_kept": ("attempt", [a[1] for a in attempts]),
+        },
         {"feature": names.tolist()},
         {"share": share, "verdict": verdict, "search": "exhaustive" if len(names) <= EXHAUSTIVE else "greedy"},
     )
 
 
-def _every_subset(trial: Trial, count: int, share: float) -> list[np.ndarray]:
-    """The best set to drop of each size that passes, smallest first."""
-    path = [np.zeros(count, bool)]
-    for size in range(1, count + 1):
+def _every_subset(trial: Trial, count: int, share: float) -> np.ndarray:
+    """The best of the largest sets that can be dropped."""
+    for size in range(count, 0, -1):
         hidden = np.array([np.isin(np.arange(count), chosen) for chosen in itertools.combinations(range(count), size)])
         if (kept := trial(hidden, SEARCH)).max() >= share:
-            path.append(hidden[kept.argmax()])
-    return path
+            return hidden[kept.argmax()]
+    return np.zeros(count, bool)
 
 
-def _one_at_a_time(trial: Trial, count: int, share: float) -> list[np.ndarray]:
+def _one_at_a_time(trial: Trial, count: int, share: float) -> np.ndarray:
     """Backward elimination: rank what is left on a few seeds, then drop in that order whatever passes."""
-    path, single = [np.zeros(count, bool)], np.eye(count, dtype=bool)
-    candidates = np.arange(count)
+    hidden, single, candidates = np.zeros(count, bool), np.eye(count, dtype=bool), np.arange(count)
     while len(candidates):
-        screened = trial(path[-1] | single[candidates], SCREEN)
+        screened = trial(hidden | single[candidates], SCREEN)
         order = np.argsort(-screened, kind="stable")
         candidates = candidates[order][screened[order] >= share - 0.25]  # the rest will not recover
         batch = max(2, len(candidates) // 3)  # then the ranking is out of date
         for feature in candidates[:batch]:
-            if trial((path[-1] | single[feature])[None], SEARCH)[0] >= share:
-                path.append(path[-1] | single[feature])
+            if trial((hidden | single[feature])[None], SEARCH)[0] >= share:
+                hidden = hidden | single[feature]
         candidates = candidates[batch:]
-    return path
+    return hidden
+
+
+def _restored(trial: Trial, hidden: np.ndarray, chances: int) -> np.ndarray:
+    """Put back the features that help most on the worst seeds: enough to have all back after `chances` tries."""
+    dropped = np.flatnonzero(hidden)
+    count = max(1, len(dropped) // chances)
+    if count < len(dropped):
+        dropped = dropped[
+            np.argsort(-trial(hidden & ~np.eye(len(hidden), dtype=bool)[dropped], 2 * SCREEN), kind="stable")
+        ]
+    return hidden & ~np.isin(np.arange(len(hidden)), dropped[:count])

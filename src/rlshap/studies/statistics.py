@@ -18,7 +18,9 @@ def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return mean, mean - half, mean + half
 
 
-def share_interval(blinded: np.ndarray, full: np.ndarray, random: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def share_interval(
+    blinded: np.ndarray, full: np.ndarray, random: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The share of the return above random play that is kept, from episodes on the same seeds (last axis).
 
     The interval is the delta method's for a ratio of paired means.
@@ -29,12 +31,14 @@ def share_interval(blinded: np.ndarray, full: np.ndarray, random: np.ndarray) ->
     return mean_interval(share[..., None] + (blinded - random - share[..., None] * lead) / span)
 
 
-def with_interval(name: str, dims: str | tuple[str, ...], interval: tuple[np.ndarray, ...]) -> dict[str, tuple]:
+def with_interval(name: str, dims: str | tuple[str, ...], interval: tuple) -> dict[str, tuple]:
     return {f"{name}{suffix}": (dims, values) for suffix, values in zip(("", "_low", "_high"), interval, strict=True)}
 
 
 def aligned(dataset: xr.Dataset, features: xr.DataArray, what: str) -> xr.Dataset:
     """The dataset with these features, in their order."""
     if missing := [name for name in features.values if name not in dataset["feature"].values]:
-        raise RlshapError(f"The {what} has no feature {str(missing[0])!r}. Use the same agent, names and groups for both.")
+        raise RlshapError(
+            f"The {what} has no feature {str(missing[0])!r}. Use the same agent, names and groups for both."
+        )
     return dataset.sel(feature=features.values)

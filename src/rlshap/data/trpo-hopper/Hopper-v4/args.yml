@@ -1,0 +1,87 @@
+!!python/object/apply:collections.OrderedDict
+- - - algo
+    - trpo
+  - - conf_file
+    - hyperparameters.yml
+  - - device
+    - cpu
+  - - env
+    - Hopper-v4
+  - - env_kwargs
+    - null
+  - - eval_env_kwargs
+    - null
+  - - eval_episodes
+    - 5
+  - - eval_freq
+    - -1
+  - - gym_packages
+    - []
+  - - hyperparams
+    - null
+  - - log_folder
+    - .
+  - - log_interval
+    - -1
+  - - max_total_trials
+    - null
+  - - n_eval_envs
+    - 1
+  - - n_evaluations
+    - null
+  - - n_jobs
+    - 1
+  - - n_startup_trials
+    - 10
+  - - n_timesteps
+    - -1
+  - - n_trials
+    - 500
+  - - no_optim_plots
+    - false
+  - - num_threads
+    - 1
+  - - optimization_log_path
+    - null
+  - - optimize_hyperparameters
+    - false
+  - - progress
+    - false
+  - - pruner
+    - median
+  - - sampler
+    - tpe
+  - - save_freq
+    - -1
+  - - save_replay_buffer
+    - false
+  - - seed
+    - 1
+  - - storage
+    - null
+  - - study_name
+    - null
+  - - tensorboard_log
+    - ''
+  - - track
+    - false
+  - - trained_agent
+    - ''
+  - - trial_id
+    - null
+  - - truncate_last_trajectory
+    - true
+  - - uuid
+    - false
+  - - vec_env
+    - dummy
+  - - verbose
+    - 0
+  - - wandb_entity
+    - null
+  - - wandb_group
+    - null
+  - - wandb_project_name
+    - sb3
+  - - wandb_tags
+    - []

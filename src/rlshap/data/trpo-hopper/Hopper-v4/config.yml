@@ -1,0 +1,27 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 512
+  - - cg_damping
+    - 0.1
+  - - cg_max_steps
+    - 25
+  - - gae_lambda
+    - 0.97
+  - - gamma
+    - 0.995
+  - - learning_rate
+    - 0.001
+  - - n_critic_updates
+    - 10
+  - - n_envs
+    - 16
+  - - n_steps
+    - 256
+  - - n_timesteps
+    - 1500000
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - sub_sampling_factor
+    - 1

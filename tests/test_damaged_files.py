@@ -1,0 +1,91 @@
+"""Truncated and altered files give a right result or an RlshapError, and never another exception."""
+
+import contextlib
+import io
+import shutil
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from toys import normal
+
+import rlshap
+from rlshap.jobs.demo import AGENT
+
+damages = st.tuples(st.sampled_from(["cut", "change", "drop"]), st.integers(0, 2**32))
+ROWS = normal(0, 20, 11)
+
+
+def damaged(data, damage):
+    rng = np.random.default_rng(damage[1])
+    at = int(rng.integers(len(data)))
+    return data[:at] + {"cut": b"", "change": rng.bytes(1) + data[at + 1 :], "drop": data[at + 7 :]}[damage[0]]
+
+
+@pytest.fixture(scope="module")
+def actions():
+    return rlshap.load_agent(AGENT).act(ROWS)
+
+
+@given(damages, st.sampled_from(["Hopper-v4.zip", "data", "vecnormalize.pkl", "config.yml", "args.yml"]))
+@settings(max_examples=120)
+def test_checkpoints_statistics_and_settings(tmp_path_factory, actions, damage, name):
+    folder = shutil.copytree(AGENT, tmp_path_factory.mktemp("agent"), dirs_exist_ok=True)
+    if name == "data":  # inside the archive, where no checksum guards it
+        with (
+            zipfile.ZipFile(AGENT / "Hopper-v4.zip") as source,
+            zipfile.ZipFile(folder / "Hopper-v4.zip", "w") as archive,
+        ):
+            archive.writestr("data", damaged(source.read("data"), damage))
+            archive.writestr("policy.pth", source.read("policy.pth"))
+    else:
+        path = next(folder.rglob(name))
+        path.write_bytes(damaged(path.read_bytes(), damage))
+    with contextlib.suppress(rlshap.RlshapError):
+        found = rlshap.load_agent(folder).act(ROWS)
+        assert np.isfinite(found).all()
+        if name not in ("data", "vecnormalize.pkl"):  # a changed number there is another valid file
+            np.testing.assert_array_equal(found, actions)
+
+
+@given(damages, st.sampled_from(["csv", "npy", "npz", "parquet"]))
+@settings(max_examples=120)
+def test_logs(tmp_path_factory, damage, suffix):
+    file, table = io.BytesIO(), pd.DataFrame(ROWS).add_prefix("s")
+    {
+        "csv": table.to_csv,
+        "parquet": table.to_parquet,
+        "npy": lambda f: np.save(f, ROWS),
+        "npz": lambda f: np.savez(f, obs=ROWS),
+    }[suffix](file)
+    path = tmp_path_factory.mktemp("log") / f"log.{suffix}"
+    path.write_bytes(damaged(file.getvalue(), damage))
+    with contextlib.suppress(rlshap.RlshapError):
+        found = rlshap.read_log(path).observation.values
+        assert np.isfinite(found).all()
+        if suffix == "npz":
+            np.testing.assert_array_equal(found, ROWS)
+
+
+@given(damages, st.sampled_from(["run.json", "importance.nc", "blinding.nc"]))
+@settings(max_examples=60)
+def test_run_folders(tmp_path_factory, deep_run, damage, name):
+    folder = shutil.copytree(
+        deep_run.folder,
+        tmp_path_factory.mktemp("run"),
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("figures", "*.html"),
+    )
+    (folder / name).write_bytes(damaged((folder / name).read_bytes(), damage))
+    with contextlib.suppress(rlshap.RlshapError):
+        run = rlshap.open_run(folder)
+        assert all(run[key].identical(deep_run[key]) for key in run)
+
+
+def test_a_checkpoint_past_the_limit_is_refused_before_it_is_unpacked(monkeypatch):
+    monkeypatch.setattr("rlshap.agents.checkpoints.MOST_BYTES", 1000)
+    with pytest.raises(rlshap.RlshapError, match="limit is 1,000"):
+        rlshap.load_agent(AGENT)

@@ -1,0 +1,127 @@
+import numpy as np
+import pandas as pd
+import pytest
+from toys import normal
+
+import rlshap
+from rlshap import RlshapError, read_log
+
+CLEAN = "episode,speed,angle,action\n1,0.5,-1.25,2\n1,1.5,0.75,3.5\n2,2.25,1,4\n2,-3,0.125,5\n"
+LINES = CLEAN.splitlines()
+SAVED = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "  "),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "a title": "Run of Monday, 2 tests\n\n" + CLEAN,
+    "a padded title": "Run 7,,,\n,,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n2,2", "\n\n,,,\n2,2") + ",,,\n",
+    "an index column": "\n".join(f"{i - 1 if i else ''},{line}" for i, line in enumerate(LINES)),
+    "a trailing separator": CLEAN.replace("\n", ",\n"),
+    "quotes": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in LINES),
+    "capitals and padding": CLEAN.replace("episode", "Episode").replace("action", " ACTION ").replace(",", ", "),
+    "numpy's header": "# " + CLEAN,
+    "episode names": CLEAN.replace("\n1,", "\nfirst,").replace("\n2,", "\nsecond,"),
+}
+
+
+def written(folder, text):
+    (folder / "log.csv").write_bytes(text.encode())
+    return folder / "log.csv"
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
+    log = read_log(written(tmp_path, SAVED[name]))
+    assert log.feature.values.tolist() == ["speed", "angle"]
+    assert log.observation.values.tolist() == [[0.5, -1.25], [1.5, 0.75], [2.25, 1], [-3, 0.125]]
+    assert log.logged_action.values.ravel().tolist() == [2, 3.5, 4, 5]
+    assert log.episode_index.values.tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("0.75", ""), r"line 3 .*column angle"),
+        (CLEAN.replace("2.25", "inf"), r"line 4 .*column speed"),
+        (CLEAN.replace("0.5", "n/a"), r"line 2 .*column speed"),
+        ("a;b\n1,234;2\n2,500;3\n", "decimals or thousands"),
+        ("a;b\n1.234,5;2\n2,5;3\n", "decimals or thousands"),
+        ("a,b\n1,5,2,5\n2,5,3,5\n", "without a name"),
+        ("a,b,c\nm,s,kg\n1,2,3\n", "several header rows"),
+        ("a,a\n1.5,2\n", "repeated"),
+        ("a,b\n", "no rows of numbers"),
+        ("", "no rows of numbers"),
+    ],
+)
+def test_what_is_missing_or_ambiguous_is_named(tmp_path, text, message):
+    with pytest.raises(RlshapError, match=message):
+        read_log(written(tmp_path, text))
+
+
+def test_a_log_without_a_header_loses_no_row(tmp_path):
+    np.savetxt(tmp_path / "log.csv", normal(0, 5, 3), delimiter=",")
+    pd.DataFrame(normal(0, 5, 3)).to_csv(tmp_path / "pandas.csv")
+    for name in ("log.csv", "pandas.csv"):
+        np.testing.assert_array_equal(read_log(tmp_path / name).observation, normal(0, 5, 3))
+
+
+def test_columns_are_matched_to_the_agents_names(tmp_path):
+    agent = rlshap.load_agent(lambda x: x[:, 2:], env="Pendulum-v1")
+    log = read_log(written(tmp_path, "time,ω,sin θ,cos θ,volts\n0.1,3,2,1,9\n"), agent=agent)
+    assert log.observation.values.tolist() == [[1, 2, 3]]
+    with pytest.raises(RlshapError, match=r"takes 3 inputs.*--columns"):
+        read_log(written(tmp_path, CLEAN), agent=agent)
+
+
+def test_parquet_and_numpy_files(tmp_path):
+    pytest.importorskip("pyarrow")
+    rows, actions, done = normal(0, 6, 2), normal(1, 6), np.array([0, 0, 1, 0, 0, 1], bool)
+    pd.DataFrame({"obs": list(rows), "action": actions, "done": done}).to_parquet(tmp_path / "log.parquet")
+    np.savez(tmp_path / "log.npz", observations=rows, actions=actions, terminals=done, rewards=actions)
+    np.save(tmp_path / "log.npy", rows)
+    np.testing.assert_array_equal(read_log(tmp_path / "log.npy").observation, rows)
+    for name in ("log.parquet", "log.npz"):
+        log = read_log(tmp_path / name)
+        np.testing.assert_array_equal(log.observation, rows)
+        np.testing.assert_array_equal(log.logged_action[:, 0], actions)
+        assert log.episode_index.values.tolist() == [0, 0, 0, 1, 1, 1]
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_dataset_that_minari_wrote(tmp_path, monkeypatch, storage):
+    minari = pytest.importorskip("minari")
+    import gymnasium as gym
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    rows, actions = normal(0, 12, 4, 3).astype("f4"), normal(1, 12, 3, 1).astype("f4")
+    ends = {"rewards": [0.0] * 3, "terminations": [False] * 3, "truncations": [False, False, True]}
+    buffers = [EpisodeBuffer(observations=rows[i], actions=actions[i], **ends) for i in range(12)]
+    minari.create_dataset_from_buffers("toy-v0", buffers, env=gym.make("Pendulum-v1"), data_format=storage)
+    log = read_log(tmp_path / "toy-v0")
+    np.testing.assert_array_equal(log.observation, rows[:, :3].reshape(-1, 3))
+    np.testing.assert_array_equal(log.logged_action, actions.reshape(-1, 1))
+    assert log.episode_index.values.tolist() == np.repeat(range(12), 3).tolist()
+
+
+def test_a_log_is_replayed_and_a_mismatch_stops_the_run(tmp_path):
+    table = pd.DataFrame(normal(0, 50, 2), columns=["p", "q"]).assign(
+        action_0=lambda t: 2 * t.p, action_1=lambda t: 2 * t.q
+    )
+    table.round(4).to_csv(tmp_path / "log.csv")
+    log = read_log(tmp_path / "log.csv")
+    assert rlshap.explain(lambda x: 2 * x, log, background=log).feature.values.tolist() == ["p", "q"]
+    log["logged_action"][17, 1] += 0.5
+    with pytest.raises(rlshap.SetupError, match=r"a0 0\.000.*a1 0\.5 \(row 17\)"):
+        rlshap.explain(lambda x: 2 * x, log, background=log)
+
+
+def test_without_a_simulator_closed_loop_studies_are_marked_not_run(tmp_path, small):
+    np.save(tmp_path / "log.npy", normal(0, 300, 3))
+    run = rlshap.audit(lambda x: x @ [2.0, 1, 0], out=tmp_path / "run", data=tmp_path / "log.npy", deep=True, **small)
+    assert {"importance", "background", "timeline", "interactions", "realism"} <= set(run)
+    assert {"blinding", "returns", "sensors"} <= set(run.info["not_run"])
+    assert run.checks.status.sel(check="beats random play") == "not run"
+    assert "There is no simulator" in (tmp_path / "run" / "report.html").read_text()

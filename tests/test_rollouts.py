@@ -1,0 +1,120 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from toys import Toy, relay, toy_agent
+
+import rlshap
+from rlshap import RlshapError
+from rlshap.jobs.demo import AGENT
+
+
+def test_episodes_equal_a_plain_loop_on_their_seeds():
+    agent = rlshap.load_agent(lambda x: np.c_[-x[:, 2], x[:, 2]], env="CartPole-v1")
+    episodes, env = rlshap.collect(agent, episodes=40, seed=3), gym.make("CartPole-v1")
+    for index in (0, 17, 39):
+        observation, done, rows = env.reset(seed=int(episodes.seed[index]))[0], False, []
+        while not done:
+            rows.append(observation)
+            observation, _, terminated, truncated, _ = env.step(agent.act([observation])[0])
+            done = terminated or truncated
+        np.testing.assert_array_equal(episodes.observation[episodes.episode_index == index], rows)
+        assert episodes.episode_return[index] == len(rows)
+    assert not set(episodes.seed.values) & set(rlshap.collect(agent, episodes=40, seed=4).seed.values)
+
+
+def test_a_seed_replays_whatever_else_is_in_the_batch():
+    pytest.importorskip("mujoco")
+    agent = rlshap.load_agent(AGENT)
+    many, one = rlshap.collect(agent, episodes=5), rlshap.collect(agent, episodes=1)
+    assert many.episode_return[0] == one.episode_return[0]
+    assert many.episode_return.mean() > 3000
+
+
+def test_the_number_of_workers_changes_nothing():
+    agent = toy_agent(noise=0.3)
+    reference = rlshap.collect(agent, episodes=12, workers=1)
+    assert reference.identical(rlshap.collect(agent, episodes=12, workers=2))
+    one, two = (rlshap.blind(agent, reference=reference, episodes=9, workers=workers) for workers in (1, 2))
+    assert one.identical(two)
+
+
+def test_an_unguarded_script_works_with_several_workers(tmp_path, python):
+    (tmp_path / "script.py").write_text(
+        "import gymnasium as gym, rlshap\n"
+        "print('started')\n"
+        "class Mine(gym.Wrapper): pass\n"
+        "agent = rlshap.load_agent(lambda x: x[:, :1], env=lambda: Mine(gym.make('Pendulum-v1')))\n"
+        "print(rlshap.collect(agent, episodes=12, workers=2).sizes['step'])\n"
+    )
+    assert python("import runpy; runpy.run_path('script.py', run_name='__main__')", cwd=tmp_path).split() == [
+        "started",
+        "2400",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", "ZeroDivisionError: the solver broke"),
+        ("nan reward", "NaN or infinite reward"),
+        ("nan observation", "NaN or infinite observation"),
+        ("endless", "TimeLimit"),
+    ],
+)
+def test_a_fault_is_reported_with_its_condition_and_seed(fault, message, monkeypatch):
+    monkeypatch.setattr("rlshap.rollouts.loop.MOST_STEPS", 50)
+    with pytest.raises(RlshapError, match=rf"seed \d+ \(deterministic policy.*{message}"):
+        rlshap.blind(toy_agent(fault=fault), reference=np.zeros((1, 3)), episodes=2)
+
+
+def test_a_fault_under_blinding_names_the_feature():
+    agent = toy_agent(reward=lambda x, a: 1 / round(float(a[1])))
+    with pytest.raises(RlshapError, match=r"blinded to x1\).*ZeroDivisionError"):
+        rlshap.blind(agent, reference=np.zeros((1, 3)), episodes=2)
+
+
+def test_a_worker_that_dies_is_reported_and_the_next_job_runs():
+    with pytest.raises(RlshapError, match=r"worker died.*seeds \d+"):
+        rlshap.collect(toy_agent(fault="die"), episodes=10, workers=2)
+    assert rlshap.collect(toy_agent(), episodes=10, workers=2).sizes["step"] == 100
+
+
+def test_one_environment_object_cannot_serve_as_many():
+    env = Toy()
+    with pytest.raises(RlshapError, match="same object twice"):
+        rlshap.collect(rlshap.load_agent(relay, env=lambda: env))
+    with pytest.raises(RlshapError, match="function that makes a new"):
+        rlshap.load_agent(relay, env=env)
+
+
+def test_an_environment_that_does_not_repeat_is_marked_unpaired():
+    agent = toy_agent(fault="unseeded")
+    assert not rlshap.blind(agent, reference=np.zeros((1, 3)), episodes=2).paired
+    assert rlshap.check(agent).status.sel(check="environment repeats") == "doubtful"
+    assert rlshap.blind(toy_agent(), reference=np.zeros((1, 3)), episodes=2).paired
+
+
+def test_videos_replay_the_best_and_worst_episodes(tmp_path):
+    imageio = pytest.importorskip("imageio.v2")
+    agent = rlshap.load_agent(lambda x: np.c_[-x[:, 2], x[:, 2]], env="CartPole-v1")
+    reference = rlshap.collect(agent, episodes=2)
+    blinded = rlshap.blind(agent, reference=reference, episodes=6)
+    worst, best = rlshap.record_videos(agent, blinded, reference=reference, out=tmp_path, feature="cart position")
+    lengths = blinded.length.sel(feature="cart position")
+    for path, steps in ((worst, lengths.min()), (best, lengths.max())):
+        with imageio.get_reader(path) as video:
+            assert video.count_frames() == (steps + 1) // 2
+
+
+def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkeypatch, small):
+    pytest.importorskip("mujoco")
+    monkeypatch.setenv("MUJOCO_GL", "nothing")
+    run = rlshap.audit(
+        rlshap.load_agent(AGENT),
+        out=tmp_path,
+        videos=True,
+        **small | {"episodes": 2, "blind_episodes": 2, "timeline_steps": 5},
+    )
+    assert "libegl1" in run.info["not_run"]["videos"]
+    assert "blinding" in run
+    assert (tmp_path / "report.html").exists()
