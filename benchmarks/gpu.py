@@ -66,7 +66,7 @@ def run(path):
     on_card = [torch.tensor(array, dtype=torch.float32, device="cuda") for array in (states, background)]
     network.cuda()
     for walks in ((1, 256), (4, 256), (16, 256), (64, 128)):
-        values, theirs = timed(lambda: captum_values(network, *on_card, walks), 2)  # noqa: B023
+        values, theirs = timed(lambda: captum_values(network, *on_card, walks), 2)
         ratio = theirs * error(values, known) ** 2 / (seconds * miss**2)
         print(
             f"Captum  {theirs:.3f} s, error {error(values, known):.4f} with {walks[0]} rows × {walks[1]} orders: "

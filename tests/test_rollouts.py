@@ -44,10 +44,13 @@ def test_an_unguarded_script_works_with_several_workers(tmp_path, python):
         "print('started')\n"
         "class Mine(gym.Wrapper): pass\n"
         "agent = rlshap.load_agent(lambda x: x[:, :1], env=lambda: Mine(gym.make('Pendulum-v1')))\n"
-        "print(rlshap.collect(agent, episodes=12, workers=2).sizes['step'])\n"
+        "gym.register('Mine-v0', lambda: Mine(gym.make('Pendulum-v1')))\n"
+        "for each in (agent, rlshap.load_agent(lambda x: x[:, :1], env='Mine-v0')):\n"
+        "    print(rlshap.collect(each, episodes=12, workers=2).sizes['step'])\n"
     )
     assert python("import runpy; runpy.run_path('script.py', run_name='__main__')", cwd=tmp_path).split() == [
         "started",
+        "2400",
         "2400",
     ]
 

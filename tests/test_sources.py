@@ -167,7 +167,6 @@ def test_discrete_inputs_only_ever_take_valid_values():
     asked = []
     agent = toy_agent(policy, 7, observe=observe, actions=spaces.Box(-9, 9, (1,)), reward=lambda x, a: float(a[0]))
     episodes = rlshap.collect(agent, episodes=8)
-    asked.clear()
     result = explain(agent, episodes, background=episodes, reduce="kmeans", background_size=3, n_states=5)
     assert result.feature.values.tolist() == ["x0 … x3", "x4", "x5", "x6"]
     rlshap.blind(agent, reference=episodes, episodes=2)

@@ -3,8 +3,11 @@
 import hashlib
 import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import as_completed
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -130,18 +133,26 @@ def run_tasks(
 def _locally(
     work: Callable[[Any], Arrays], left: dict[int, Any], cores: int, at_once: bool, stack: ExitStack
 ) -> Iterator[tuple[int, Arrays]]:
-    from concurrent.futures import as_completed
-
-    while left and (cores == 1 or len(left) == 1 or not at_once):
+    packed = b""
+    while left and not packed:
+        if cores > 1 and len(left) > 1 and at_once:
+            try:
+                packed = pack(work)
+                break
+            except RlshapError:
+                if resources().workers:
+                    raise
+                cores = 1  # no one asked for workers
         index, start = next(iter(left)), time.perf_counter()
         result = work(left.pop(index))
         at_once = (time.perf_counter() - start) * len(left) > WORTH_A_POOL
         yield index, result
     if not left:
         return
-    pool = loky.get_reusable_executor(cores, timeout=30, initializer=_start_worker, env=ONE_THREAD)
+    pool = loky.get_reusable_executor(
+        cores, timeout=30, initializer=_start_worker, initargs=((os.getcwd(), *sys.path),), env=ONE_THREAD
+    )
     stack.push(lambda kind, error, trace: pool.shutdown(kill_workers=True) if error else None)
-    packed = pack(work)
     futures = {pool.submit(_run_packed, packed, task): index for index, task in left.items()}
     try:
         for future in as_completed(futures):
@@ -184,10 +195,11 @@ def pack(work: Any) -> bytes:
         ) from error
 
 
-def _start_worker() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive a parent that is killed."""
-    import threading
+def _start_worker(place: tuple[str, ...]) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive a parent that is killed.
 
+    `place` is the parent's folder and import path: when they change, loky starts new workers that know it.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     parent = os.getppid()
 
@@ -199,9 +211,11 @@ def _start_worker() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-_unpack = lru_cache(maxsize=2)(cloudpickle.loads)
+_unpacked = threading.local()  # a Dask worker runs tasks on several threads, and work may hold environments
 
 
 def _run_packed(packed: bytes, task: Any) -> Arrays:
+    if getattr(_unpacked, "source", None) != packed:
+        _unpacked.work, _unpacked.source = cloudpickle.loads(packed), packed
     with compute(workers=1, device="cpu", progress=False):
-        return _unpack(packed)(task)
+        return _unpacked.work(task)

@@ -14,8 +14,6 @@ from rlshap.errors import RlshapError
 if TYPE_CHECKING:
     from rlshap.agents.environments import EnvMaker
 
-ON_POLICY = ("PPO", "A2C", "TRPO", "ARS", "MaskablePPO", "RecurrentPPO")
-
 
 @dataclass(frozen=True)
 class Training:
@@ -84,10 +82,6 @@ class Agent:
         if self._actor is None:
             raise RlshapError("This policy's inputs are not known yet. Load it with an environment (env=, --env).")
         return self._actor
-
-    @property
-    def on_policy(self) -> bool:
-        return self.algorithm in ON_POLICY
 
     @property
     def layout(self) -> Layout:

@@ -7,7 +7,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -44,6 +44,13 @@ class EnvMaker:
         name = self.source if isinstance(self.source, str) else getattr(self.source, "__qualname__", "a factory")
         return f"{name}({', '.join(f'{key}={value!r}' for key, value in self.kwargs.items())})" if self.kwargs else name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An id that the user's script registered travels with its specification."""
+        spec = gym.registry.get(self.source) if isinstance(self.source, str) else None
+        if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            spec = replace(spec, entry_point=import_object(spec.entry_point))
+        return _arrived, (spec, self.source, self.kwargs, self.wrappers)
+
     def __call__(self, *, render: bool = False) -> gym.Env:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -74,6 +81,12 @@ class EnvMaker:
                 f"{self.label} returned a {type(env).__name__}. It must return one Gymnasium environment."
             )
         return env
+
+
+def _arrived(spec: Any, *fields: Any) -> EnvMaker:
+    if spec is not None:
+        gym.registry[spec.id] = spec
+    return EnvMaker(*fields)
 
 
 def _make_registered(name: str, options: dict[str, Any]) -> gym.Env:

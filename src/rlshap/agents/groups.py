@@ -46,7 +46,7 @@ def resolve_groups(groups: Any, layout: Layout, rows: np.ndarray) -> Groups:
     if groups is None or isinstance(groups, str):
         labels = _by_rule(groups or "auto", layout, rows)
     elif isinstance(groups, Mapping):
-        labels = _by_mapping(groups, layout)
+        labels = _by_mapping(groups, layout, rows)
     else:
         labels = [str(label) for label in np.ravel(groups)]
         if len(labels) != layout.width:
@@ -61,7 +61,6 @@ def resolve_groups(groups: Any, layout: Layout, rows: np.ndarray) -> Groups:
 
 def _by_rule(rule: str, layout: Layout, rows: np.ndarray) -> list[str]:
     check_choice("groups", rule, RULES)
-    labels = list(layout.names)
     if rule in ("auto", "none") and any(part.image for part in layout.parts):
         raise RlshapError(
             "The observation is an image, and single pixels explain nothing. Give groups='patch' (--groups patch) "
@@ -73,9 +72,7 @@ def _by_rule(rule: str, layout: Layout, rows: np.ndarray) -> list[str]:
             remedy = "Declare the stack with frames= (--frames)" if rule == "sensor" else "List the groups by name"
             raise RlshapError(f"It is not known which {rule} each input belongs to. {remedy}.")
         return list(known)
-    if rule != "none" and not any(part.image for part in layout.parts):
-        for block in one_hot_blocks(rows, 2 if rule == "onehot" else 3):
-            labels[block] = [f"{labels[block.start]} … {labels[block.stop - 1]}"] * (block.stop - block.start)
+    labels = list(layout.names) if rule == "none" else _with_blocks(layout, rows, 2 if rule == "onehot" else 3)
     fitting = [
         (part, where)
         for part, where in zip(layout.parts, layout.slices, strict=True)
@@ -91,6 +88,14 @@ def _by_rule(rule: str, layout: Layout, rows: np.ndarray) -> list[str]:
     return labels
 
 
+def _with_blocks(layout: Layout, rows: np.ndarray, least: int) -> list[str]:
+    """The inputs' names, but one name for each one-hot block."""
+    labels = list(layout.names)
+    for block in [] if any(part.image for part in layout.parts) else one_hot_blocks(rows, least):
+        labels[block] = [f"{labels[block.start]} … {labels[block.stop - 1]}"] * (block.stop - block.start)
+    return labels
+
+
 def _cells(rule: str, shape: tuple[int, ...], prefix: str) -> list[str]:
     first = int(len(shape) == 3 and shape[0] < shape[2])  # channels come first
     row, column = np.indices(shape).reshape(len(shape), -1)[first : first + 2]
@@ -100,12 +105,14 @@ def _cells(rule: str, shape: tuple[int, ...], prefix: str) -> list[str]:
     return [f"{prefix}{rule} {i}" for i in (row if rule == "row" else column)]
 
 
-def _by_mapping(groups: Mapping[str, Any], layout: Layout) -> list[str]:
-    labels, taken = list(layout.names), dict[int, str]()
+def _by_mapping(groups: Mapping[str, Any], layout: Layout, rows: np.ndarray) -> list[str]:
+    labels, taken = _with_blocks(layout, rows, 3), dict[int, str]()
     for name, members in groups.items():
         for index in _indices(members, layout.names):
             if taken.setdefault(index, str(name)) != str(name):
                 raise RlshapError(f"{layout.names[index]} is in the groups {taken[index]} and {name}. Keep it in one.")
+    split = {labels[index] for index in taken}
+    labels = [name if label in split else label for name, label in zip(layout.names, labels, strict=True)]
     if clash := {labels[index] for index in range(layout.width) if index not in taken} & set(taken.values()):
         raise RlshapError(f"The group {clash.pop()} has the name of an input outside it. Rename the group.")
     return [taken.get(index, label) for index, label in enumerate(labels)]

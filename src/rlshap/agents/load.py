@@ -6,6 +6,7 @@ import os
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -187,34 +188,43 @@ def _load_foreign(
                 "Name the environment and wrappers that it was trained on."
             )
         policy, actions, target = as_policy(function, probe, actions, selection.columns, bounds)
-        identity = fingerprint(digest or _behaviour(policy, layout, probe), repr(selection), actions.low, actions.high)
+        identity = fingerprint(digest or _behaviour(source, policy, probe), repr(selection), actions.low, actions.high)
         actor = Actor(layout, actions, policy)
         return finish(Agent(name, kind, identity, actor, {target: policy}, names or actions.output_names(), maker))
 
     def bind(observations: Any) -> Agent:
         layout = Layout.of_batch(observations)
-        return build(layout, np.resize(layout.rows(observations), (PROBE_ROWS, layout.width)))
+        rows = layout.rows(observations)
+        return build(layout, np.nan_to_num(rows[np.linspace(0, len(rows) - 1, PROBE_ROWS).astype(int)]))
 
     if maker is not None:
         with maker() as env:
             actions = Actions.of_space(env.action_space)
             layout, names = describe(env, actions.outputs)
-            probe = np.array([layout.row(env.reset(seed=seed)[0]) for seed in range(PROBE_ROWS)])
-        return build(layout, layout.rows(probe), actions, names)
+            probe = _observations(env, layout)
+        return build(layout, probe, actions, names)
     if graph is not None:
         return build(Layout.of([Part((), graph.shape, image=len(graph.shape) == 3)]), graph.probe)
     return Agent(name, "function", "", bind=bind)
 
 
-def _behaviour(policy: Callable[[np.ndarray], np.ndarray], layout: Layout, probe: np.ndarray) -> str:
-    """A policy without a file is known by its answers, to four digits."""
-    rows = np.resize(probe, (64, layout.width))
-    shifts = np.random.default_rng(0).standard_normal(rows.shape) * ~layout.integer
-    try:
-        outputs = policy((rows + shifts).astype(rows.dtype))
-    except RlshapError:  # it may refuse inputs that it never meets
-        outputs = policy(probe.copy())
-    return " ".join(f"{value:.4g}" for value in outputs.ravel())
+def _observations(env: Any, layout: Layout) -> np.ndarray:
+    """Real observations to try a policy on: a few starts, and the step after each."""
+    rows = []
+    for seed in range(PROBE_ROWS):
+        rows.append(layout.row(env.reset(seed=seed)[0]).copy())
+        env.action_space.seed(seed)
+        with suppress(Exception):  # rollouts report an environment's faults, with their seed
+            stepped = layout.row(env.step(env.action_space.sample())[0]).copy()
+            rows[-1] = stepped if seed % 2 and np.isfinite(stepped).all() else rows[-1]
+    return layout.rows(np.array(rows))
+
+
+def _behaviour(source: Any, policy: Callable[[np.ndarray], np.ndarray], probe: np.ndarray) -> Any:
+    """A policy without a file is known by its weights, or else by its answers to five digits."""
+    if is_module(source) and (weights := source.state_dict()):
+        return [tensor.detach().cpu().double().numpy() for tensor in weights.values()]
+    return " ".join(f"{value:.5g}" for value in policy(probe.copy()).ravel())
 
 
 def _read_torch_file(path: Path, trust: bool) -> Any:

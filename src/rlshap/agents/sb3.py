@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 
 from rlshap.agents.actions import Actions
-from rlshap.agents.agent import ON_POLICY, Actor, Agent, Training
+from rlshap.agents.agent import Actor, Agent, Training
 from rlshap.agents.checkpoints import Checkpoint, Normaliser
 from rlshap.agents.environments import EnvMaker
 from rlshap.agents.functions import Function, agree
@@ -21,6 +21,7 @@ from rlshap.errors import RlshapError
 from rlshap.parallel import fingerprint
 
 ANT_CONTACTS = np.arange(27, 111)
+ON_POLICY = ("PPO", "A2C", "TRPO", "ARS", "MaskablePPO", "RecurrentPPO")
 
 
 def sb3_agent(
@@ -30,9 +31,9 @@ def sb3_agent(
     *,
     name: str,
     frames: int | None,
-    normalised: bool,
+    normalised: bool | None,
 ) -> Agent:
-    """`frames` is the size of a VecFrameStack; `normalised` says that statistics are known to exist."""
+    """`frames` is the size of a VecFrameStack; `normalised` is what the Zoo's files say, if anything."""
     policy, notes = checkpoint.policy, list[str]()
     actions = Actions.of_space(policy.action_space)
     layout, output_names = Layout.of_space(policy.observation_space), None
@@ -77,7 +78,7 @@ def sb3_agent(
         targets["value"] = head("value")
     _verify(actor, Head("action", policy, layout, frozen, masked), stored)
 
-    lost = "" if normaliser else _proof_of_normaliser(checkpoint, stored, normalised)
+    lost = "" if normaliser else _proof_of_normaliser(checkpoint, normalised)
     training = Training(
         checkpoint.returns, stored.get("input"), stored.get("raw"), stored.get("mean"), stored.get("spread"), lost
     )
@@ -211,10 +212,8 @@ def _verify(actor: Actor, head: Head, stored: dict[str, np.ndarray]) -> None:
         )
 
 
-def _proof_of_normaliser(checkpoint: Checkpoint, stored: dict[str, np.ndarray], configured: bool) -> str:
-    if configured:
-        return "its config.yml has normalize on"
-    differ = "raw" in stored and "input" in stored and not np.allclose(stored["raw"], stored["input"])
-    if differ and checkpoint.algorithm in ON_POLICY:  # off-policy algorithms store two consecutive steps
-        return "the checkpoint holds its last observation both raw and normalised"
-    return ""
+def _proof_of_normaliser(checkpoint: Checkpoint, configured: bool | None) -> str:
+    if configured is not None:
+        return "its config.yml has normalize on" * configured
+    stored = checkpoint.last_raw is not None and checkpoint.algorithm in ON_POLICY  # off-policy ones always store it
+    return "the checkpoint holds an unnormalised observation, which SB3 stores only then" * stored

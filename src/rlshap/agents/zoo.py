@@ -23,9 +23,10 @@ class ZooFiles:
     config: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def normalised(self) -> bool:
+    def normalised(self) -> bool | None:
         """Whether the configuration says that observations were normalised."""
-        setting = _literal(self.config.get("normalize"))
+        if (setting := _literal(self.config.get("normalize"))) is None:
+            return None
         return bool(setting.get("norm_obs", True) if isinstance(setting, dict) else setting)
 
 

@@ -86,14 +86,6 @@ def _normaliser(agent: Agent) -> Verdict:
             "holds" if known else "not run",
             "No sign of a lost normaliser." if known else "The policy stores no training data.",
         )
-    if training.last_raw is not None and training.last_input is not None and agent.on_policy:
-        expected = ((training.last_raw - training.mean) / training.spread).clip(-5, 5)
-        if np.abs(expected - training.last_input.clip(-5, 5)).mean() > 0.25:
-            detail = (
-                "The VecNormalize statistics do not reproduce the checkpoint's last input: "
-                "they are from another agent or time."
-            )
-            return Verdict(name, "doubtful", f"{detail} {FIND_STATISTICS}")
     return Verdict(name, "holds", "VecNormalize statistics were found, frozen and applied.")
 
 
@@ -165,11 +157,7 @@ def _coverage(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdict:
     margin = 0.1 * (high - low) + 1e-9
     outside = ((states < low - margin) | (states > high + margin)).mean(0)
     if outside.max() <= 0.1:
-        return Verdict(
-            name,
-            "holds",
-            f"Each feature is within the background's range in at least {1 - outside.max():.1%} of the states.",
-        )
+        return Verdict(name, "holds", "The states lie within the background's range.")
     detail = (
         f"{_listed(agent, outside > 0.1)} outside the background's range in up to {outside.max():.0%} of the states."
     )

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.agent import Agent
-from rlshap.agents.groups import resolve_groups
+from rlshap.agents.groups import MOST_FEATURES, resolve_groups
 from rlshap.checks.policy import FIND_STATISTICS, check_policy, mixed_rows, unfamiliar_last_input
 from rlshap.checks.verdicts import Verdict, as_dataset
 from rlshap.errors import RlshapError
@@ -25,7 +25,7 @@ def check(agent: Any, states: Any = None, *, background: Any = None, seed: int =
     return as_dataset(run_checks(agent, states, background, seed))
 
 
-def run_checks(source: Any, states: Any, background: Any, seed: int) -> list[Verdict]:
+def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any = None) -> list[Verdict]:
     if states is None:
         if not isinstance(source, Agent):
             raise RlshapError("There is nothing to check with. Pass a loaded agent with its environment, or states.")
@@ -34,8 +34,9 @@ def run_checks(source: Any, states: Any, background: Any, seed: int) -> list[Ver
     agent, steps = agent_and_steps(source, states, "states")
     pool = steps.rows if background is None else as_steps(agent, background, "background rows").rows
     inputs = agent.with_context(steps.rows, steps.context)
-    image = any(part.image for part in agent.layout.parts)
-    owner = resolve_groups("patch" if image else np.arange(agent.layout.width) % 1024, agent.layout, pool).owner
+    if groups is None and (agent.layout.width > MOST_FEATURES or any(part.image for part in agent.layout.parts)):
+        groups = np.arange(agent.layout.width) % 16  # any mix will do for probing
+    owner = resolve_groups(groups, agent.layout, pool).owner
     probes = mixed_rows(inputs, pool, owner, np.random.default_rng(seed))
     verdicts = check_policy(agent, next(iter(agent.targets.values())), inputs, steps, pool, probes)
     if agent.env is None:

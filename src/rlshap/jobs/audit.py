@@ -127,7 +127,7 @@ def prepare(
     if "checks" in stored and stored.intact("checks"):
         verdicts = [Verdict(*row) for row in stored.checks.to_dataframe()[["status", "detail"]].itertuples()]
     else:
-        verdicts = run_checks(agent, explained, pool, settings.seed)
+        verdicts = run_checks(agent, explained, pool, settings.seed, settings.groups)
     enforce(verdicts, settings.ignore_checks)
     asked = {key: asdict(settings)[key] for key in ("seed", "n_states", "target", "groups")}
     features = len(pose(agent, explained, pool, ignore_checks=True, **asked).groups)

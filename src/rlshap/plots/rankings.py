@@ -152,7 +152,7 @@ def comparison(compared: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
         ax.axhspan(row - 0.46, row + 0.46, color="#eeeeee", zorder=0)
     label_rows(ax, shown["feature"].values)
     ax.set_xlim(left=0)
-    ax.set_xlabel(IMPORTANCE)
+    ax.set_xlabel("share of the total SHAP importance" if "relative" in compared.attrs else IMPORTANCE)
     ax.legend(
         handles,
         [literal(name, 40) for name in shown["run"].values],

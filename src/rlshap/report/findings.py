@@ -82,12 +82,12 @@ def _closed_loop(run: Run) -> list[str]:
     if found["all_critical"]:
         sentences = [
             "Every feature is critical: without any one, over half of the return is lost. "
-            f"So r = {r} between importance and blinded return tells nothing."
+            f"So r = {r} between importance and blinded return tells nothing about what can be spared."
         ]
     else:
         link = "predicts" if found["pearson_r_high"] < 0 else "does not clearly predict"
         loss = (
-            f"Over half of the return is lost without {listed(critical).replace(' and ', ' or ')}"
+            f"Over half of the return is lost without {listed(critical, joint='or')}"
             if critical
             else "No single feature costs half of the return"
         )
@@ -102,8 +102,7 @@ def _closed_loop(run: Run) -> list[str]:
         )
     if bimodal := where(found, "bimodal"):
         sentences.append(
-            f"Returns split into good and bad episodes without {listed(bimodal).replace(' and ', ' or ')}, "
-            "so their mean misleads."
+            f"Returns split into good and bad episodes without {listed(bimodal, joint='or')}, so their mean misleads."
         )
     if not found.attrs["paired"]:
         sentences.append("The environment does not repeat itself under a seed, so these comparisons are unpaired.")

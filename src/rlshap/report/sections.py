@@ -87,7 +87,7 @@ def ranking_table(run: Run) -> list[list[str]]:
 
 
 def _side_by_side(run: Run, name: str, caption: str, results: dict[str, str]) -> Exhibit:
-    compared = compare({label: run[result] for label, result in results.items()})
+    compared = compare({label: run[result] for label, result in results.items()}, relative=True)
     return Exhibit(
         name,
         f"{caption} Shaded rows differ.",
@@ -321,7 +321,7 @@ def _background(run: Run) -> Section:
         f"about {needed:,} would bring that to {study.attrs['goal']} σ" if needed > episodes else "no more are needed"
     )
     answer = (
-        f"Having only {episodes} background episodes leaves an error of {study['episode_error']:.2g} σ in a "
+        f"Having only {episodes} background episodes leaves an error of {wording.episode_error(study)} in a "
         f"value; {more}. To stay under half "
         f"the spread of the values, a reduced background needs {sampled} sampled rows or {centres} KMeans centres."
     )

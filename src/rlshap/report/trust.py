@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlshap.report.wording import correlation, listed, where
+from rlshap.report.wording import correlation, episode_error, listed, where
 from rlshap.runs.folder import Run
 
 
@@ -57,7 +57,9 @@ def _estimator(run: Run) -> tuple[str, str]:
 def _background(run: Run) -> tuple[str, str]:
     study = run.background
     error, spread = float(study["episode_error"]), float(study["tolerance_line"])
-    figure = f"{error:.2g} σ from having {study.attrs['episodes']} episodes; the values spread by {spread:.2g} σ"
+    figure = (
+        f"{episode_error(study)} from having {study.attrs['episodes']} episodes; the values spread by {spread:.2g} σ"
+    )
     return _graded(error, spread / 4, spread / 2), figure
 
 

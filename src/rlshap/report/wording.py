@@ -40,11 +40,15 @@ def plus_minus(value: Any, error: Any) -> str:
     return f"{rounded(value, error)} ± {rounded(error, error)}" if float(error) > 0 else rounded(value, 0)
 
 
-def listed(names: Iterable[Any], most: int = 5) -> str:
+def episode_error(study: Any) -> str:
+    return "at most " * bool(study.attrs.get("episode_error_is_bound")) + f"{float(study['episode_error']):.2g} σ"
+
+
+def listed(names: Iterable[Any], most: int = 5, joint: str = "and") -> str:
     items = [str(name) for name in names]
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    return f" {joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def rank(row: Any) -> str:

@@ -15,7 +15,7 @@ from rlshap.parallel import Arrays
 from rlshap.shapley.conditional import Mixture
 
 SLOTS = 16  # episodes that are stepped together
-MOST_STEPS = 200_000  # of an episode in an environment without a time limit
+MOST_STEPS = 100_000  # of an episode in an environment without a time limit
 DRAWS = 256  # random actions drawn at a time
 
 

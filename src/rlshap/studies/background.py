@@ -19,6 +19,7 @@ from rlshap.rollouts.collect import as_steps, collect
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"
+NOISE_KNOWN_TO = 0.2  # the estimator's variance is itself estimated, so less than this share of it is lost in it
 GOAL = 0.01  # for the error that comes from having only these episodes
 
 
@@ -79,9 +80,9 @@ def background_study(
     squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(
         2, *shape
     )
-    # The variance of 32 error replicates, shared by all states, is itself known to about a tenth.
-    rmse, resolution = np.sqrt(squared.clip(0)), np.sqrt(0.2 * noise.mean(2))
-    between = np.mean([_squared_error(whole[i], whole[j])[0] for i in range(repeats) for j in range(i)]) / 2
+    rmse, resolution = np.sqrt(squared.clip(0)), np.sqrt(NOISE_KNOWN_TO * noise.mean(2))
+    apart, blur = np.mean([_squared_error(whole[i], whole[j]) for i in range(repeats) for j in range(i)], axis=0) / 2
+    between = max(apart, NOISE_KNOWN_TO * blur)
     line = np.mean([np.sqrt((run["shap"].var(0) - (run["stderr"] ** 2).mean(0)).clip(0)).mean() for run in whole])
     typical = np.sqrt(squared.mean(2).clip(0))
     fits = np.array(
@@ -101,8 +102,8 @@ def background_study(
             "coefficient": ("method", fits[:, 1]),
             "sufficient_size": ("method", enough),
             "tolerance_line": line,
-            "episode_error": np.sqrt(max(between, 0)),
-            "episodes_needed": max(episodes, int(np.ceil(episodes * max(between, 0) / GOAL**2))),
+            "episode_error": np.sqrt(between),
+            "episodes_needed": max(episodes, int(np.ceil(episodes * between / GOAL**2))),
             "shap": (
                 ("size", "state", "feature", "output"),
                 np.array([runs[0, size, 0]["shap"] * question.unit for size in sizes], "f4"),
@@ -121,6 +122,7 @@ def background_study(
             "states": len(question.chosen),
             "largest_compared": shown,
             "goal": GOAL,
+            "episode_error_is_bound": int(between > apart),
         },
     )
 

@@ -11,11 +11,12 @@ from rlshap.studies.statistics import aligned
 MATERIAL = 0.25  # of the larger importance: smaller differences are real but change no conclusion
 
 
-def compare(rankings: Mapping[str, xr.Dataset]) -> xr.Dataset:
+def compare(rankings: Mapping[str, xr.Dataset], *, relative: bool = False) -> xr.Dataset:
     """Several results of `importance`, by name, on the features that they share.
 
     `differs(feature)` is true where two runs' intervals are apart by more than a quarter of the larger
-    importance; `rank_correlation(run, other)` is Spearman's ρ between the rankings.
+    importance; `rank_correlation(run, other)` is Spearman's ρ between the rankings. With `relative`,
+    each importance is first divided by its run's total.
     """
     if len(rankings) < 2:
         raise RlshapError("A comparison needs at least two runs. Give more.")
@@ -32,6 +33,9 @@ def compare(rankings: Mapping[str, xr.Dataset]) -> xr.Dataset:
     joined = xr.concat(
         [aligned(ranking[columns], shared, "run") for ranking in rankings.values()], "run", combine_attrs="drop"
     )
+    if relative:
+        total = joined["importance"].sum("feature").clip(1e-300)
+        joined = joined.assign({key: joined[key] / total for key in columns[:3]}).assign_attrs(relative=1)
     gap = (joined["low"].max("run") - joined["high"].min("run")).clip(0)
     ranks = joined["importance"].values.argsort(1).argsort(1)
     return joined.assign(

@@ -1,0 +1,101 @@
+"""Every kind of call through the library, small and large.
+
+python benchmarks/features.py [PART ...]     parts: latency, forward, sources, kinds
+"""
+
+import sys
+import tempfile
+import warnings
+
+import numpy as np
+import shap
+import torch
+from common import SIX, error, folder, load, machine, reference, thousand_states, timed
+from threadpoolctl import threadpool_limits
+
+import rlshap
+
+
+def latency():
+    """One state from a cold call, beside KernelExplainer on the same 1,000 rows."""
+    for name in SIX:
+        agent, known = load(name), reference(name)
+        rows, state = shap.sample(known["background"], 1000), known["states"][:1]
+        ours = timed(lambda: rlshap.explain(agent, state, background=rows))[1]
+        explainer = shap.KernelExplainer(agent.actor.policy.original, rows)
+        theirs = timed(lambda: explainer.shap_values(state, l1_reg=False, silent=True))[1]
+        print(f"one state, {name}: {1000 * ours:.0f} ms, {theirs / ours:.0f}× KernelExplainer")
+
+
+def forward():
+    """Selection and forward pass on one core, with no unit dropped, against the best bare matrix product."""
+    from rlshap.explanation.question import pose
+
+    agent, known = load("HalfCheetah"), reference("HalfCheetah")
+    question, rng = pose(agent, known["states"], known["background"], seed=0), np.random.default_rng(0)
+    with threadpool_limits(1), question.problem((0,)).playing(question.inputs, np.ones(17, bool)) as (game, _):
+        play = game.prepare(rng.random((4096, 17)) < 0.5, rng.integers(1000, size=4096))
+        ours = 16 * 4096 * 2 * 256 * (17 + 256 + 6) / timed(lambda: play(np.arange(16)), 9)[1]
+        pairs = [(torch.randn(rows, width), torch.randn(width, width)) for rows, width in ((1024, 256), (2048, 1024))]
+        pairs += [(a.numpy(), b.numpy()) for a, b in pairs]
+        best = max(2 * len(a) * len(b) ** 2 / timed(lambda: a @ b, 20)[1] for a, b in pairs)
+    print(f"forward pass: {ours / 1e9:.0f} GFLOP/s, {ours / best:.0%} of the best bare product ({best / 1e9:.0f})")
+
+
+def sources():
+    """One network as a checkpoint, a module, a batch-1 ONNX file and a NumPy function."""
+    agent, known = load("Swimmer"), reference("Swimmer")
+    actor, states = agent.actor.policy.module.policy.actor, thousand_states(agent, known["states"])
+    module = torch.nn.Sequential(*actor.latent_pi, actor.mu, torch.nn.Tanh())
+    w1, b1, w2, b2, w3, b3 = (parameter.numpy() for parameter in module.parameters())
+
+    def function(x):
+        return np.tanh(np.maximum(np.maximum(x.astype("f4") @ w1.T + b1, 0) @ w2.T + b2, 0) @ w3.T + b3)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        torch.onnx.export(module, (torch.zeros(1, 8),), f"{scratch}/policy.onnx", dynamo=False)
+        given = {"zip": folder(*SIX["Swimmer"]), "module": module, "ONNX": f"{scratch}/policy.onnx", "NumPy": function}
+        for name, source in given.items():
+            loaded, loading = timed(lambda: rlshap.load_agent(source).bound(states))
+            result, seconds = timed(lambda: rlshap.explain(loaded, states, background=known["background"]), 2)
+            print(
+                f"Swimmer as {name}: loads in {loading:.2f} s, 1,000 states in {seconds:.2f} s, "
+                f"error {error(result.shap.values, known):.4f}"
+            )
+    sampling = shap.SamplingExplainer(function, known["background"])
+    values, theirs = timed(lambda: sampling.shap_values(states[:16], nsamples=10000, silent=True))
+    ratio = theirs / 16 * 1000 * error(values, known) ** 2 / (seconds * error(result.shap.values, known) ** 2)
+    print(f"  the NumPy function: {ratio:.0f}× SamplingExplainer at equal error")
+
+
+def kinds():
+    from sb3_contrib import RecurrentPPO
+
+    cases = {
+        "4 features (PPO CartPole), 1,000 states": (folder("ppo", "CartPole"), {"n_states": 1000}),
+        "4 features, 100,000 states": (folder("ppo", "CartPole"), {"n_states": 100_000}),
+        "Q-values (DQN Lander), 1,000 states": (folder("dqn", "LunarLander"), {"n_states": 1000}),
+        "margin (DQN Lander), 100 states": (folder("dqn", "LunarLander"), {"n_states": 100, "target": "margin"}),
+        "recurrent (LSTM 256, Pendulum), 100 states": (
+            RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0),
+            {"n_states": 100},
+        ),
+        "groups by joint (Ant), 1,000 states": (folder("trpo", "Ant"), {"n_states": 1000, "groups": "joint"}),
+        "conditional removal (Ant), 1,000 states": (
+            folder("trpo", "Ant"),
+            {"n_states": 1000, "removal": "conditional"},
+        ),
+        "interactions (Ant), 32 states": (folder("trpo", "Ant"), {"n_states": 32}),
+    }
+    for name, (source, options) in cases.items():
+        agent = rlshap.load_agent(source, env="Pendulum-v1" if "recurrent" in name else None)
+        pool, episodes = rlshap.collect(agent), rlshap.collect(agent, episodes=200 if "100,000" in name else 10, seed=1)
+        call = rlshap.interactions if "interactions" in name else rlshap.explain
+        print(f"{name}: {timed(lambda: call(agent, episodes, background=pool, **options))[1]:.1f} s", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    print(machine())
+    for part in sys.argv[1:] or ["latency", "forward", "sources", "kinds"]:
+        globals()[part]()
