@@ -7,6 +7,7 @@ Errors are against independent values for the whole pool, and rlshap's is taken 
 """
 
 import argparse
+import itertools
 import pickle
 import subprocess
 import warnings
@@ -21,7 +22,7 @@ from common import SIX, error, folder, load, machine, reference, thousand_states
 from gpu import captum_values
 
 import rlshap
-from rlshap.jobs.demo import AGENT
+from rlshap.agents.load import DEMO
 
 TARGET = 0.01
 PAPER = "shap Kernel, sampled"
@@ -32,7 +33,7 @@ def built(like, widths, activation):
     known, nn = reference(like), torch.nn
     torch.manual_seed(0)
     sizes = [known["states"].shape[1], *widths, len(known["scale"])]
-    layers = [nn.Linear(*pair) for pair in zip(sizes, sizes[1:], strict=False)]
+    layers = [nn.Linear(*pair) for pair in itertools.pairwise(sizes)]
     for layer in layers:
         nn.init.kaiming_normal_(layer.weight.requires_grad_(False))
     layers[0].weight /= torch.tensor(known["background"].std(0), dtype=torch.float32)
@@ -56,7 +57,7 @@ def trained(source):
 
 UNTUNED = {
     "PPO HalfCheetah, 2×256 ReLU": lambda: trained(folder("ppo", "HalfCheetah")),
-    "TRPO Hopper, 2×64 tanh": lambda: trained(AGENT),
+    "TRPO Hopper, 2×64 tanh": lambda: trained(DEMO),
     "random, 3×128 ELU": lambda: built("Walker2d", [128] * 3, torch.nn.ELU),
     "random, 1×512 SiLU": lambda: built("Ant", [512], torch.nn.SiLU),
 }

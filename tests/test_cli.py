@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import rlshap
-from rlshap.jobs.demo import AGENT
+from rlshap.agents.load import DEMO
 
 TOY = ["toys:relay", "--env", "toys:weighted"]
 
@@ -45,7 +45,7 @@ def test_a_dry_run_forecasts_and_writes_nothing(cli, tmp_path):
     ("arguments", "message"),
     [
         (["explain", "missing.zip"], "does not exist"),
-        (["explain", AGENT, "--env", "Pendulum-v1"], "takes 11 inputs"),
+        (["explain", DEMO, "--env", "Pendulum-v1"], "takes 11 inputs"),
         (["explain", "toys:relay"], "--env"),
         (["explain", "toys:nothing"], "cannot be imported"),
         (["explain", *TOY, "--feature-names", "a,b"], "2 feature names were given for 3"),
@@ -83,5 +83,5 @@ def test_the_demo(cli, tmp_path):
     assert status == 0
     assert "θ thigh" in printed
     assert rlshap.open_run(tmp_path / "runs" / "demo").blinding.full_return.mean() > 3000
-    assert sum(path.stat().st_size for path in AGENT.rglob("*")) < 500_000
+    assert sum(path.stat().st_size for path in DEMO.rglob("*")) < 500_000
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from toys import normal
 
 import rlshap
-from rlshap.jobs.demo import AGENT
+from rlshap.agents.load import DEMO
 
 damages = st.tuples(st.sampled_from(["cut", "change", "drop"]), st.integers(0, 2**32))
 ROWS = normal(0, 20, 11)
@@ -27,16 +27,16 @@ def damaged(data, damage):
 
 @pytest.fixture(scope="module")
 def actions():
-    return rlshap.load_agent(AGENT).act(ROWS)
+    return rlshap.load_agent(DEMO).act(ROWS)
 
 
 @given(damages, st.sampled_from(["Hopper-v4.zip", "data", "vecnormalize.pkl", "config.yml", "args.yml"]))
 @settings(max_examples=120)
 def test_checkpoints_statistics_and_settings(tmp_path_factory, actions, damage, name):
-    folder = shutil.copytree(AGENT, tmp_path_factory.mktemp("agent"), dirs_exist_ok=True)
+    folder = shutil.copytree(DEMO, tmp_path_factory.mktemp("agent"), dirs_exist_ok=True)
     if name == "data":  # inside the archive, where no checksum guards it
         with (
-            zipfile.ZipFile(AGENT / "Hopper-v4.zip") as source,
+            zipfile.ZipFile(DEMO / "Hopper-v4.zip") as source,
             zipfile.ZipFile(folder / "Hopper-v4.zip", "w") as archive,
         ):
             archive.writestr("data", damaged(source.read("data"), damage))
@@ -88,4 +88,4 @@ def test_run_folders(tmp_path_factory, deep_run, damage, name):
 def test_a_checkpoint_past_the_limit_is_refused_before_it_is_unpacked(monkeypatch):
     monkeypatch.setattr("rlshap.agents.checkpoints.MOST_BYTES", 1000)
     with pytest.raises(rlshap.RlshapError, match="limit is 1,000"):
-        rlshap.load_agent(AGENT)
+        rlshap.load_agent(DEMO)

@@ -5,7 +5,7 @@ from toys import Toy, relay, toy_agent
 
 import rlshap
 from rlshap import RlshapError
-from rlshap.jobs.demo import AGENT
+from rlshap.agents.load import DEMO
 
 
 def test_episodes_equal_a_plain_loop_on_their_seeds():
@@ -24,7 +24,7 @@ def test_episodes_equal_a_plain_loop_on_their_seeds():
 
 def test_a_seed_replays_whatever_else_is_in_the_batch():
     pytest.importorskip("mujoco")
-    agent = rlshap.load_agent(AGENT)
+    agent = rlshap.load_agent(DEMO)
     many, one = rlshap.collect(agent, episodes=5), rlshap.collect(agent, episodes=1)
     assert many.episode_return[0] == one.episode_return[0]
     assert many.episode_return.mean() > 3000
@@ -113,7 +113,7 @@ def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkey
     pytest.importorskip("mujoco")
     monkeypatch.setenv("MUJOCO_GL", "nothing")
     run = rlshap.audit(
-        rlshap.load_agent(AGENT),
+        rlshap.load_agent(DEMO),
         out=tmp_path,
         videos=True,
         **small | {"episodes": 2, "blind_episodes": 2, "timeline_steps": 5},

@@ -342,16 +342,16 @@ def test_the_zoos_wrappers_and_arguments_are_applied(tmp_path):
 
 def test_a_hub_id_opens_the_hubs_layout(tmp_path, monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
-    from rlshap.jobs.demo import AGENT
+    from rlshap.agents.load import DEMO
 
-    shutil.copy(AGENT / "Hopper-v4.zip", tmp_path / "trpo-Hopper-v4.zip")
-    shutil.copy(AGENT / "Hopper-v4" / "vecnormalize.pkl", tmp_path / "vec_normalize.pkl")
+    shutil.copy(DEMO / "Hopper-v4.zip", tmp_path / "trpo-Hopper-v4.zip")
+    shutil.copy(DEMO / "Hopper-v4" / "vecnormalize.pkl", tmp_path / "vec_normalize.pkl")
     for name in ("args.yml", "config.yml"):
-        shutil.copy(AGENT / "Hopper-v4" / name, tmp_path)
+        shutil.copy(DEMO / "Hopper-v4" / name, tmp_path)
     (tmp_path / "env_kwargs.yml").write_text("{}")
     zipfile.ZipFile(tmp_path / "train_eval_metrics.zip", "w").close()
     monkeypatch.setattr(hub, "snapshot_download", lambda name, **options: {"sb3/trpo-Hopper-v4": tmp_path}[name])
-    assert load_agent("sb3/trpo-Hopper-v4").sha256 == load_agent(AGENT).sha256
+    assert load_agent("sb3/trpo-Hopper-v4").sha256 == load_agent(DEMO).sha256
     with pytest.raises(RlshapError, match="hub did not deliver"):
         load_agent("sb3/nothing")
 

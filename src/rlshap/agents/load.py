@@ -24,6 +24,7 @@ from rlshap.parallel import fingerprint
 from rlshap.runs.files import sha256
 
 PROBE_ROWS = 7
+DEMO = Path(__file__).parent.parent / "data" / "trpo-hopper"
 
 
 def load_agent(
@@ -45,6 +46,7 @@ def load_agent(
     Args:
         source: An SB3 zip or model, an RL Zoo folder, a hub id (`sb3/...`, `hf://user/name`), an ONNX,
             TorchScript or `torch.export` file, a torch module, a function, or `package.module:name`.
+            "demo" is the Hopper agent that ships with rlshap.
         env: A Gymnasium id, a function that makes an environment, or `package.module:factory`. By default
             the one that RL Zoo's files name.
         env_kwargs: Keyword arguments for it.
@@ -97,6 +99,8 @@ def _resolve(source: Any) -> tuple[str, Any]:
     for candidate in (path, Path(f"{path}.zip")):  # SB3's save adds the suffix
         if candidate.exists():
             return candidate.resolve().name, candidate.absolute()
+    if text == "demo":
+        return DEMO.name, DEMO
     if HUB_ID.fullmatch(text) and not text.endswith(".zip"):
         return text, download(text)
     if IMPORT_PATH.fullmatch(text):

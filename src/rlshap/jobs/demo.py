@@ -2,12 +2,10 @@
 
 from pathlib import Path
 
-from rlshap.agents.load import load_agent
+from rlshap.agents.load import DEMO, load_agent
 from rlshap.jobs.audit import run_job
 from rlshap.jobs.plan import Settings
 from rlshap.runs.folder import Run
-
-AGENT = Path(__file__).parent.parent / "data" / "trpo-hopper"
 
 
 def demo(out: Path, seed: int, command: str) -> Run:
@@ -20,4 +18,4 @@ def demo(out: Path, seed: int, command: str) -> Run:
         repeats=3,
         timeline_steps=300,
     )
-    return run_job(load_agent(AGENT), out, settings, "audit", command)
+    return run_job(load_agent(DEMO), out, settings, "audit", command)
