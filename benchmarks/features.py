@@ -33,7 +33,7 @@ def forward():
 
     agent, known = load("HalfCheetah"), reference("HalfCheetah")
     question, rng = pose(agent, known["states"], known["background"], seed=0), np.random.default_rng(0)
-    with threadpool_limits(1), question.problem((0,)).playing(question.inputs, np.ones(17, bool)) as (game, _):
+    with threadpool_limits(1), question.problem((0,)).playing(question.inputs) as (game, _):
         play = game.prepare(rng.random((4096, 17)) < 0.5, rng.integers(1000, size=4096))
         ours = 16 * 4096 * 2 * 256 * (17 + 256 + 6) / timed(lambda: play(np.arange(16)), 9)[1]
         pairs = [(torch.randn(rows, width), torch.randn(width, width)) for rows, width in ((1024, 256), (2048, 1024))]

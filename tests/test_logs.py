@@ -20,6 +20,7 @@ SAVED = {
     "a trailing separator": CLEAN.replace("\n", ",\n"),
     "quotes": "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in LINES),
     "capitals and padding": CLEAN.replace("episode", "Episode").replace("action", " ACTION ").replace(",", ", "),
+    "remarks": "\n".join(f"{line},{'fine' if i else 'Remarks'}" for i, line in enumerate(LINES)),
     "numpy's header": "# " + CLEAN,
     "episode names": CLEAN.replace("\n1,", "\nfirst,").replace("\n2,", "\nsecond,"),
 }

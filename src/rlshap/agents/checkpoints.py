@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlshap.agents.modules import probing
 from rlshap.agents.pickles import Inert, read_inert, revive, revive_space, settle
 from rlshap.errors import RlshapError, reading
 
@@ -140,7 +141,7 @@ def _build(kind: Any, spaces: tuple[Any, Any], options: dict[str, Any], weights:
         state = _unshared(state, 2 * len(shared))
     if not issubclass(kind, ARSPolicy):  # a real optimiser would import torch's compiler, which takes seconds
         options |= {"lr_schedule": lambda _: 0.0, "optimizer_class": lambda *args, **kwargs: None}
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+    with probing(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         policy = kind(*spaces, **options)
     if issubclass(kind, ARSPolicy):  # the linear policy became a Sequential in 1.7

@@ -64,11 +64,11 @@ def module_function(module: Any, layout: Layout, selection: Selection, probe: np
     """A copy of the module, in the mode it is in. One that takes a fixed number of rows is fed that way."""
     import torch
 
-    from rlshap.agents.modules import Adapter, TorchFunction
+    from rlshap.agents.modules import Adapter, TorchFunction, probing
 
     with torch.no_grad():
         own = copy.deepcopy(module).cpu()
-    with torch.random.fork_rng(devices=[]):
+    with probing():
         for feed in ("batch", "mapped rows", "mapped batches of one"):
             function = TorchFunction(Adapter(own, layout, selection.pick, feed))
             if _answers(function, probe):

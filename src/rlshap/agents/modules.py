@@ -3,7 +3,8 @@
 import copy
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,24 @@ from rlshap.agents.functions import Function, agree, policy_failed
 from rlshap.agents.graphs import GraphFunction
 from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def probing() -> Iterator[None]:
+    """For trying a policy on a few rows. One that samples must not advance the user's generator, and on a
+    busy machine waiting for threads takes far longer than such small products do."""
+    with torch.random.fork_rng(devices=[]), torch_threads(1):
+        yield
 
 
 class Adapter(nn.Module):
@@ -78,7 +97,7 @@ class TorchFunction(Function):
             raise policy_failed(error, rows.shape) from error
 
     def tune(self, rows: np.ndarray) -> None:
-        with torch.random.fork_rng(devices=[]):
+        with probing():
             expected = self.original(rows)
             try:
                 if not self._traced:

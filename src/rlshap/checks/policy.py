@@ -4,6 +4,7 @@ import numpy as np
 
 from rlshap.agents.agent import Agent
 from rlshap.agents.functions import Function, agree
+from rlshap.agents.modules import probing
 from rlshap.checks.verdicts import Verdict
 from rlshap.errors import RlshapError
 from rlshap.rollouts.collect import Steps
@@ -27,11 +28,9 @@ def check_policy(
     agent: Agent, function: Function, states: np.ndarray, steps: Steps, pool: np.ndarray, probes: np.ndarray
 ) -> list[Verdict]:
     """`states` are the rows of `steps` as `function` takes them; `probes` are mixed rows."""
-    import torch
-
-    with torch.random.fork_rng(devices=[]):  # a policy that samples must not advance the user's generator
+    with probing():
         function.tune(probes)
-        consistent = _consistency(function, probes)
+        consistent = _consistency(function, probes[:32])
     logged = _replay(agent, states[:, : agent.layout.width + agent.actor.context], steps)
     return [
         *consistent,

@@ -1,18 +1,17 @@
-"""Runs the estimators on a Function: on all cores or on a GPU, one batch of states at a time."""
+"""Runs the estimators on a Function: one batch of states at a time."""
 
 import math
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from rlshap.agents.functions import Function
 from rlshap.errors import RlshapError
-from rlshap.parallel import Arrays, resources, run_tasks
+from rlshap.explanation.hardware import placed
+from rlshap.parallel import Arrays, run_tasks
 from rlshap.progress import advancer
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.design import REPLICATES
@@ -25,15 +24,6 @@ from rlshap.shapley.strata import order_rows
 METHODS = ("auto", "exact", "kernel")
 MOST_STATES = 1024  # in a batch; they share their work
 STACK_CELLS = 2**24
-GPU_BATCH = 2**20
-
-
-def chosen_device() -> torch.device:
-    name = resources().device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if name != "cpu" and not (name.startswith("cuda") and torch.cuda.is_available()):
-        found = "torch finds no CUDA device here" if name.startswith("cuda") else "only cpu and cuda are supported"
-        raise RlshapError(f"device is {name!r}, but {found}. Use cpu.")
-    return torch.device(name)
 
 
 @dataclass(frozen=True)
@@ -63,6 +53,7 @@ class Problem:
     method: str = "auto"
     mixture: Mixture | None = None
     blocks: np.ndarray | None = None
+    order: np.ndarray | None = field(default=None, init=False)
 
     def solve(self, states: np.ndarray, identity: object = None) -> Arrays:
         """`shap`, `stderr`, `base` and `prediction` of all states; `evaluations` and `exact` of each batch;
@@ -122,78 +113,40 @@ class Problem:
         replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
         variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(game.players)]
         if self.blocks is not None and game.states > 1:
-            variances[1] = block_variance(
-                game, slope, self.blocks[self._order], min(estimate.queries // 20, 2**18), rng
-            )
+            variances[1] = block_variance(game, slope, self.blocks[self.order], min(estimate.queries // 20, 2**18), rng)
         return np.array(variances)
 
-    @cached_property
-    def _order(self) -> np.ndarray:
-        return np.arange(len(self.background))
-
     @contextmanager
-    def playing(self, states: np.ndarray, live: np.ndarray) -> Iterator[tuple[MaskingGame, Crew]]:
-        """The game of these states among the `live` features, and threads to play it."""
-        device, threads = chosen_device(), torch.get_num_threads()
-        on_gpu = self.function.on_gpu(device) if device.type == "cuda" else None
-        device, dtype = device if on_gpu else torch.device("cpu"), self.function.dtype or states.dtype
-        model = on_gpu or _on_tensors(self.function, threads)
-        inputs, rows = (torch.from_numpy(np.array(array, dtype)).to(device) for array in (states, self.background))
+    def playing(self, states: np.ndarray, live: np.ndarray | None = None) -> Iterator[tuple[MaskingGame, Crew]]:
+        """The game of these states among the `live` features, by default all, and threads to play it."""
         advance, shown = advancer(), [0.0]
 
         def report(share: float) -> None:
             advance(max(0, share - shown[0]))
             shown[0] = max(share, shown[0])
 
-        def narrow(probes: torch.Tensor) -> Model:
-            return _on_tensors(self.function.narrowed(probes.numpy()), threads)
+        owner = self.owner if live is None else np.where(live, live.cumsum() - 1, -1)[self.owner]
+        with placed(self.function) as place:
+            dtype, runner = self.function.dtype or states.dtype, place.runner
+            inputs, rows = (torch.from_numpy(np.array(a, dtype)).to(place.device) for a in (states, self.background))
+            if self.mixture:
+                game: MaskingGame = ConditionalGame(runner, inputs, rows, self.weights, owner, self.mixture)
+            else:
+                order = self._row_order(runner.model, inputs[:1], rows)
+                game = MaskingGame(runner, inputs, rows[order], self.weights[order], owner)
+            yield game, Crew(runner.spread, report)
 
-        pool = ThreadPoolExecutor(resources().cores)
-        torch.set_num_threads(1)  # whole units of work on each core beat splitting each small product
-        stack = ExitStack()
-        if on_gpu:  # TF32 would add an error that stderr does not count
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-            torch.set_float32_matmul_precision("highest")
-        try:
-            if "_order" not in vars(self) and self.mixture is None and self.method == "auto":
-                context = inputs[:1, rows.shape[1] :]
-                self._order = order_rows(
-                    lambda some: model(torch.cat([some, context.expand(len(some), -1)], 1)),
-                    rows,
-                    torch.as_tensor(self.unit, device=device),
-                    self.owner,
-                    np.random.default_rng(self.seed),
-                )
-            owner = np.where(live, live.cumsum() - 1, -1)[self.owner]
-            batch, narrower = (
-                (GPU_BATCH, None) if on_gpu else (self.function.batch, narrow if self.function.narrows else None)
-            )
-            kind = ConditionalGame if self.mixture else MaskingGame
-            game = kind(model, inputs, rows[self._order], self.weights[self._order], owner, batch, narrower)
-            if isinstance(game, ConditionalGame) and self.mixture:
-                game.mixture = self.mixture
-            threaded = self.function.thread_safe and resources().cores > 1
-            yield game, Crew(pool.map if threaded else map, report)
-        finally:
-            stack.close()
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads)
+    def _row_order(self, model: Model, state: torch.Tensor, rows: torch.Tensor) -> np.ndarray:
+        """The same for every batch, unless states bring a context for the model to be probed in."""
+        context = state[:, rows.shape[1] :]
+        if self.order is None or context.numel():
+            unit, rng = torch.as_tensor(self.unit, device=rows.device), np.random.default_rng(self.seed)
 
+            def in_context(some: torch.Tensor) -> torch.Tensor:
+                return model(torch.cat([some, context.expand(len(some), -1)], 1))
 
-def _on_tensors(function: Function, threads: int) -> Callable[[torch.Tensor], torch.Tensor]:
-    def tuned(rows: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(function(rows.numpy()))
-
-    def users(rows: torch.Tensor) -> torch.Tensor:
-        torch.set_num_threads(threads)  # it is called from one thread, and may use torch's
-        try:
-            outputs = function(rows.numpy())
-        finally:
-            torch.set_num_threads(1)
-        return torch.from_numpy(np.ascontiguousarray(outputs, np.promote_types(outputs.dtype, np.float32)))
-
-    return tuned if function.thread_safe else users
+            self.order = order_rows(in_context, rows, unit, self.owner, rng)
+        return self.order
 
 
 def not_finite() -> RlshapError:

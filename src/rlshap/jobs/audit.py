@@ -12,7 +12,7 @@ from rlshap.agents.agent import Agent
 from rlshap.checks.setup import run_checks
 from rlshap.checks.verdicts import Verdict, as_dataset, enforce
 from rlshap.errors import RlshapError
-from rlshap.explanation.engine import chosen_device
+from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import pose
 from rlshap.jobs.plan import Inputs, Settings, steps
 from rlshap.logs.read import read_log

@@ -112,7 +112,8 @@ def _from_table(
     if columns is None and agent and all(name.lower() in plain for name in agent.feature_names):
         columns = agent.feature_names
     features = find(columns) if columns is not None else None
-    spare = [place for place in range(len(header)) if place not in [*episodes, *(features or [])]]
+    remarks = table.head(1000).apply(pd.to_numeric, errors="coerce").isna().all().to_numpy()  # text, or nothing
+    spare = [place for place in np.flatnonzero(~remarks).tolist() if place not in [*episodes, *(features or [])]]
     actions = (
         find(action_columns)
         if action_columns is not None

@@ -1,9 +1,8 @@
 """Shapley values of a batch of games by enumeration, or by the paper's plain KernelSHAP."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from rlshap.errors import RlshapError
 from rlshap.shapley.design import draw_design
-from rlshap.shapley.games import Averaged, Game
+from rlshap.shapley.games import Averaged, Game, Spread
 from rlshap.shapley.regression import Regression
 
 MOST_EXACT_PLAYERS = 20
@@ -46,7 +45,7 @@ class Estimate:
 class Crew:
     """Does the units of work, perhaps on threads, and tells `report` what share of the plan is done."""
 
-    map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = map
+    map: Spread = map
     report: Callable[[float], None] = lambda share: None
     done: float = 0
     planned: float = 1

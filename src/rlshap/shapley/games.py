@@ -1,7 +1,8 @@
 """What the estimators play: a batch of games that share their players and their rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 Play = Callable[[np.ndarray], Tensor]
 """Maps the indices of some states to payoffs of shape (state, query, output)."""
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""A `map`, perhaps over threads."""
 
 
 class Game(ABC):

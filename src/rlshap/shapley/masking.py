@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,45 +10,45 @@ import torch
 from torch import Tensor
 
 from rlshap.shapley.conditional import Mixture
-from rlshap.shapley.games import Game, Play
+from rlshap.shapley.games import Game, Play, Spread
 
 Model = Callable[[Tensor], Tensor]
 CELLS = 2**22  # inputs that are held at once
 PROBES = 64  # mixed rows a state, on which a narrower model must be right
-NARROW_FROM = 24  # states; for fewer, the probes cost more than they save
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A model, how many rows it likes a call, and how to make a cheaper one that is right on given probes."""
+
+    model: Model
+    batch: int
+    spread: Spread = map
+    narrow: Callable[[Tensor], Model] | None = None
 
 
 class MaskingGame(Game):
     """payoff(state, S, row) = model(the state's inputs where their player is in S, else the row's).
 
     `owner` gives each input's player; an input with owner −1 always keeps the state's value. States may
-    have more inputs than the rows: their context. The model gets about `batch` rows a call, and `narrow`
-    makes a cheaper model that is right on the given probes.
+    have more inputs than the rows: their context.
     """
 
     def __init__(
-        self,
-        model: Model,
-        states: Tensor,
-        background: Tensor,
-        weights: np.ndarray,
-        owner: np.ndarray,
-        batch: int,
-        narrow: Callable[[Tensor], Model] | None = None,
+        self, runner: Runner, states: Tensor, background: Tensor, weights: np.ndarray, owner: np.ndarray
     ) -> None:
-        self.model, self.inputs, self.background, self.weights, self.narrow = model, states, background, weights, narrow
+        self.model, self.narrow, self.spread = runner.model, runner.narrow, runner.spread
+        self.inputs, self.background, self.weights = states, background, weights
         self.context = states.shape[1] - background.shape[1]
-        self.owner, self.batch = (
-            np.pad(owner, (0, self.context), constant_values=-1),
-            max(1, min(batch, CELLS // states.shape[1])),
-        )
+        self.owner = np.pad(owner, (0, self.context), constant_values=-1)
+        self.batch = max(1, min(runner.batch, CELLS // states.shape[1]))
         self.prediction = self.run(states)
         self.device, self.dtype = states.device, self.prediction.dtype
         self.states, self.players, self.outputs = len(states), int(owner.max()) + 1, self.prediction.shape[1]
         self.at_rows = None if self.context else self.run(background)
 
     def run(self, rows: Tensor) -> Tensor:
-        return torch.cat([self.model(part.clone()) for part in rows.split(self.batch)])
+        return torch.cat(list(self.spread(lambda part: self.model(part.clone()), rows.split(self.batch))))
 
     def _kept(self, masks: np.ndarray) -> Tensor:
         with_context = torch.as_tensor(np.pad(masks, ((0, 0), (0, 1)), constant_values=True), device=self.device)
@@ -75,18 +76,23 @@ class MaskingGame(Game):
         def play(states: np.ndarray) -> Tensor:
             inputs = self.inputs[states, None]
             payoffs = inputs.new_empty((len(states), len(rows), self.outputs), dtype=self.dtype)
-            for index, q in enumerate(parts):
+
+            def fill(index: int) -> None:
+                q = parts[index]
                 mix = mixers[index] if mixers else self._mixer(masks[q], rows[q])
                 for start in range(0, len(states), together):
                     mixed = mix(inputs[start : start + together])
-                    payoffs[start : start + together, q] = self.model(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2])
+                    outputs = self.model(mixed.flatten(0, 1))
+                    payoffs[start : start + together, q] = outputs.unflatten(0, mixed.shape[:2])
+
+            list(self.spread(fill, range(len(parts))))
             return payoffs
 
         return play
 
     def quickened(self, rng: np.random.Generator) -> Game:
-        count = max(PROBES * self.states, 2**15)
-        if self.narrow is None or self.states < NARROW_FROM or count * self.inputs.shape[1] > 2 * CELLS:
+        count = max(PROBES * self.states, min(2**15, 2048 * self.states))
+        if self.narrow is None or self.states == 1 or count * self.inputs.shape[1] > 2 * CELLS:
             return self
         masks = rng.random((count, self.players), np.float32) < rng.random((count, 1), np.float32)
         probes = self.mixed(
@@ -121,8 +127,19 @@ class MaskingGame(Game):
 class ConditionalGame(MaskingGame):
     """Absent inputs are drawn given the present ones. A row picks the draw; `background` is `mixture.rows`."""
 
-    mixture: Mixture
     room = 2**21
+
+    def __init__(
+        self,
+        runner: Runner,
+        states: Tensor,
+        background: Tensor,
+        weights: np.ndarray,
+        owner: np.ndarray,
+        mixture: Mixture,
+    ) -> None:
+        super().__init__(runner, states, background, weights, owner)
+        self.mixture = mixture
 
     def _complete(
         self, inputs: Tensor, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], rows: np.ndarray
@@ -147,12 +164,13 @@ class ConditionalGame(MaskingGame):
 
         def play(states: np.ndarray) -> Tensor:
             cells = len(rows) * max(self.mixture.covariances.size, len(states) * self.mixture.means.size)
-            payoffs = []
-            for part in np.array_split(np.arange(len(rows)), min(len(rows), 1 + 16 * cells // CELLS)):
-                mixed = self._complete(
-                    self.inputs[states].expand(len(part), -1, -1), *self._conditions(masks[part]), rows[part]
-                )
-                payoffs.append(self.run(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2]))
-            return torch.cat(payoffs).transpose(0, 1)
+
+            def some(part: np.ndarray) -> Tensor:
+                inputs = self.inputs[states].expand(len(part), -1, -1)
+                mixed = self._complete(inputs, *self._conditions(masks[part]), rows[part])
+                return self.run(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2])
+
+            parts = np.array_split(np.arange(len(rows)), min(len(rows), 1 + 16 * cells // CELLS))
+            return torch.cat(list(self.spread(some, parts))).transpose(0, 1)
 
         return play

@@ -146,7 +146,7 @@ class Tally:
         for start in range(0, len(orders), 6):  # a few at a time keeps threads busy and memory bounded
             group = orders[start : start + 6]
             fits = list(
-                self.crew.map(draw, zip([pairs for pairs, _ in group], self.rng.spawn(len(group)), strict=True))
+                self.crew.map(draw, list(zip([pairs for pairs, _ in group], self.rng.spawn(len(group)), strict=True)))
             )
             jobs = [(fit, states, 2 * fit.pairs) for fit, (_, states) in zip(fits, group, strict=True)]
             self.queries += sum(len(states) * each for _, states, each in jobs)

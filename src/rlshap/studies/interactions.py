@@ -43,7 +43,7 @@ def interactions(
             f"features and {len(question.inputs):,} states. Use groups=, or lower n_states."
         )
     rng = np.random.default_rng([seed, 8])
-    with question.problem((seed, 8), removal).playing(question.inputs, np.ones(len(names), bool)) as (game, crew):
+    with question.problem((seed, 8), removal).playing(question.inputs) as (game, crew):
         exact = exact_queries(game) <= evaluations
         masks, rows, cluster = _queries(game, evaluations, exact, rng)
         play = (Averaged(game) if exact else game).prepare(masks, rows)

@@ -28,7 +28,7 @@ def off_distribution(agent: Any, states: Any, *, background: Any, seed: int = 0,
     masks = rng.permuted(np.arange(players) < rng.integers(1, max(2, players), (QUERIES, 1)), axis=1)
     queries = {"real": question.inputs[chosen]}
     for removal in REMOVALS[: 1 + (pool.shape[1] <= min(MOST_INPUTS, len(pool) // 4))]:
-        with question.problem((seed, 10), removal).playing(question.inputs, np.ones(players, bool)) as (game, _):
+        with question.problem((seed, 10), removal).playing(question.inputs) as (game, _):
             queries[removal] = game.mixed(chosen, masks, rng.integers(len(pool), size=QUERIES)).cpu().numpy()
     spread = np.where(pool.std(0) > 0, pool.std(0), 1) * np.sqrt(pool.shape[1], dtype=float)
     known = pool[:: 1 + len(pool) // 50_000] / spread
