@@ -50,6 +50,8 @@ def test_a_csv_as_people_save_it_reads_like_a_clean_one(tmp_path, name):
         ("a;b\n1.234,5;2\n2,5;3\n", "decimals or thousands"),
         ("a,b\n1,5,2,5\n2,5,3,5\n", "without a name"),
         ("a,b,c\nm,s,kg\n1,2,3\n", "several header rows"),
+        ("a,b,c\n1.5,,\n2.5,3,4\n3.5,4,5\n", r"line 2 .*column b"),
+        ("a,b,c\n1.5,,2\n2.5,,4\n", r"line 2 .*column b"),
         ("a,a\n1.5,2\n", "repeated"),
         ("a,b\n", "no rows of numbers"),
         ("", "no rows of numbers"),

@@ -177,3 +177,20 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, sm
                 worker.kill()
                 worker.wait()
     assert_same_results(remote, rlshap.audit(agent, out=tmp_path / "local", workers=1, **options))
+
+
+def test_changed_code_behind_the_same_names_is_another_run(tmp_path):
+    from rlshap.jobs.audit import run_job
+    from rlshap.jobs.plan import Settings
+
+    def explain(gain=1, limit=99):
+        def observe(rng, t):
+            return gain * rng.standard_normal(3) * (t > 1)
+
+        agent = toys.toy_agent(lambda x: x.clip(-limit, limit), observe=observe)
+        return run_job(agent, tmp_path, Settings(episodes=2, n_states=5), "explain", "")
+
+    explain()
+    for change, culprit in (({"limit": 1}, "policy"), ({"gain": 2}, "environment")):
+        with pytest.raises(RlshapError, match=f"the {culprit} behaved differently"):
+            explain(**change)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from rlshap.errors import RlshapError, SetupError
+from rlshap.errors import RlshapError, RlshapWarning, SetupError
 
 # Imported on first use, so that `--help`, workers and `open_run` do not wait for torch.
 _HOMES = {
@@ -34,7 +34,7 @@ _HOMES = {
     "open_run": "runs.folder",
     "compute": "parallel",
 }
-__all__ = ["RlshapError", "SetupError", "plots", *_HOMES]
+__all__ = ["RlshapError", "RlshapWarning", "SetupError", "plots", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,6 +17,10 @@ class SetupError(RlshapError):
     """A set-up check found a fault that would make the explanation wrong."""
 
 
+class RlshapWarning(UserWarning):
+    """A set-up check has a doubt that does not stop the run."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra brings it."""
     try:

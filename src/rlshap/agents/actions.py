@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, check_count
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Actions:
                 "discrete" if single else "multidiscrete", shape, start, start + sizes - 1, tuple(sizes.tolist())
             )
         raise RlshapError(f"{type(space).__name__} actions are not supported. Wrap them into a Box or a MultiDiscrete.")
+
+    @classmethod
+    def choice(cls, count: int) -> "Actions":
+        check_count("discrete", count, 2)
+        return cls("discrete", (), np.zeros(1, int), np.array([count - 1]), (count,))
 
     @classmethod
     def unbounded(cls, count: int) -> "Actions":
@@ -77,7 +82,8 @@ class Actions:
     def decide(self, outputs: np.ndarray) -> np.ndarray:
         """The actions (row, action) that a deterministic policy's outputs stand for."""
         if self.continuous:
-            return outputs
+            whole = self.low.dtype.kind in "iu" and (outputs == outputs.round()).all()
+            return outputs.astype(self.low.dtype) if whole else outputs
         if self.kind == "multibinary":
             return (outputs > 0).astype(int)
         return np.stack([outputs[:, block].argmax(1) for block in self.blocks], axis=1) + self.low

@@ -1,6 +1,6 @@
 """The Agent: a policy as it is executed, with what is known of its inputs, outputs and environment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +98,9 @@ class Agent:
     def bound(self, observations: Any) -> "Agent":
         """This agent, with its inputs taken from the observations if they were not known."""
         return self.bind(observations) if self.bind else self
+
+    def renamed(self, names: Sequence[str]) -> "Agent":
+        return replace(self, _actor=replace(self.actor, layout=self.layout.renamed(names)))
 
     def environment(self) -> "EnvMaker":
         if self.env is None:

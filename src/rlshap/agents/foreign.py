@@ -1,6 +1,7 @@
 """Policies from outside SB3: torch modules, ONNX files and plain functions."""
 
 import copy
+import itertools
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -52,6 +53,16 @@ class Selection:
         return result[self.key(result)] if isinstance(result, tuple | Mapping) else result
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What the user has said about a policy that cannot tell it itself."""
+
+    selection: Selection
+    bounds: Any
+    actions: Actions | None
+    one_row: bool
+
+
 def _shape(part: Any) -> str:
     return f"shape {tuple(part.shape)}" if hasattr(part, "shape") else type(part).__name__
 
@@ -60,7 +71,7 @@ def is_module(source: Any) -> bool:
     return "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module)
 
 
-def module_function(module: Any, layout: Layout, selection: Selection, probe: np.ndarray) -> Function:
+def module_function(module: Any, layout: Layout, selection: Selection, probe: np.ndarray, one_row: bool) -> Function:
     """A copy of the module, in the mode it is in. One that takes a fixed number of rows is fed that way."""
     import torch
 
@@ -68,18 +79,28 @@ def module_function(module: Any, layout: Layout, selection: Selection, probe: np
 
     with torch.no_grad():
         own = copy.deepcopy(module).cpu()
+    stored = {tensor.dtype for tensor in own.state_dict().values()}
+    double = torch.float64 in stored or (torch.float32 not in stored and probe.dtype == np.float64)
+    dtypes: list[Any] = [np.float64, np.float32] if double else [np.float32]
+    feeds = [
+        *["batch", *["indices"] * int(layout.integer.all())] * (not one_row),
+        "mapped rows",
+        "mapped batches of one",
+    ]
     with probing():
-        for feed in ("batch", "mapped rows", "mapped batches of one"):
-            function = TorchFunction(Adapter(own, layout, selection.pick, feed))
+        for feed, dtype in itertools.product(feeds, dtypes):
+            function = TorchFunction(Adapter(own, layout, selection.pick, feed), dtype)
             if _answers(function, probe):
                 function.tune(probe)
                 return function
-    single = TorchFunction(Adapter(own, layout, selection.pick, "batch"))
+    single = TorchFunction(Adapter(own, layout, selection.pick, "batch"), dtypes[-1])
     single(probe[:1])  # raises the policy's own error
     return PythonFunction(lambda rows: np.concatenate([single(row[None]) for row in rows]))
 
 
-def callable_function(call: Callable[..., Any], layout: Layout, selection: Selection, probe: np.ndarray) -> Function:
+def callable_function(
+    call: Callable[..., Any], layout: Layout, selection: Selection, probe: np.ndarray, one_row: bool
+) -> Function:
     """Batches if the function takes them, else one observation at a time."""
 
     def array(result: Any) -> np.ndarray:
@@ -108,7 +129,7 @@ def callable_function(call: Callable[..., Any], layout: Layout, selection: Selec
     def by_batch_of_one(rows: np.ndarray) -> np.ndarray:
         return np.concatenate([batched(row[None]) for row in rows])
 
-    feeds = [PythonFunction(feed) for feed in (batched, by_row, by_batch_of_one)]
+    feeds = [PythonFunction(feed) for feed in (batched, by_row, by_batch_of_one)[one_row:]]
     return next((function for function in feeds if _answers(function, probe)), feeds[0])
 
 
@@ -134,7 +155,8 @@ def as_policy(
     if not width or (actions is None and whole):
         raise RlshapError(
             "The policy returns integers, or nothing. An action's number is no quantity to explain: return its "
-            "probabilities or Q-values, or give the environment. If the integers are quantities, return them as floats."
+            "probabilities or Q-values, or give the environment or --discrete N (discrete=). "
+            "If the integers are quantities, return them as floats."
         )
     actions = actions or Actions.unbounded(width)
     if actions.sizes and width == actions.count != actions.outputs:
@@ -148,7 +170,7 @@ def as_policy(
     if sample.dtype.kind != "f":
         function = Finished(PythonFunction(function), lambda outputs: outputs.astype(float))
     if not actions.continuous:
-        return function, actions, "score"
+        return function, actions, "score" if sample.dtype.kind == "f" or actions.sizes else "choice"
     if bounds is not None:
         try:
             low, high = (np.broadcast_to(np.asarray(side, float), width) for side in bounds)

@@ -29,8 +29,12 @@ class Groups:
         return len(self.names) == len(self.owner)
 
     def means(self, rows: np.ndarray) -> np.ndarray:
-        """One number a feature: its input, or the mean of its inputs."""
-        return rows if self.trivial else np.stack([rows[:, self.owner == j].mean(1) for j in range(len(self))], 1)
+        """One number a feature: its input, the mean of its inputs, or the place of a one-hot block's 1."""
+        if self.trivial:
+            return rows
+        blocks = [rows[:, self.owner == j] for j in range(len(self))]
+        hot = [block.shape[1] > 1 and np.isin(block, (0, 1)).all() and (block.sum(1) == 1).all() for block in blocks]
+        return np.stack([block.argmax(1) if one else block.mean(1) for block, one in zip(blocks, hot, strict=True)], 1)
 
     def mask(self, features: Any) -> np.ndarray:
         """Which features are meant by a name, an index, or several of these."""
@@ -43,6 +47,8 @@ def resolve_groups(groups: Any, layout: Layout, rows: np.ndarray) -> Groups:
     """Groups from a rule, a mapping of names to inputs, or one label an input. See docs/agents.md."""
     if isinstance(groups, Groups):
         return groups
+    if isinstance(groups, list) and layout.is_flat and any(isinstance(entry, list | tuple | range) for entry in groups):
+        groups = {" + ".join(layout.names[i] for i in _indices(entry, layout.names)): entry for entry in groups}
     if groups is None or isinstance(groups, str):
         labels = _by_rule(groups or "auto", layout, rows)
     elif isinstance(groups, Mapping):
@@ -119,7 +125,7 @@ def _by_mapping(groups: Mapping[str, Any], layout: Layout, rows: np.ndarray) -> 
 
 
 def _indices(members: Any, names: Sequence[str]) -> list[int]:
-    found = []
+    found, members = [], range(len(names))[members] if isinstance(members, slice) else members
     for member in [members] if isinstance(members, str | int | np.integer) else members:
         if member in names:
             found.append(names.index(member))

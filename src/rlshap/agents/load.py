@@ -16,7 +16,7 @@ import numpy as np
 from rlshap.agents.actions import Actions
 from rlshap.agents.agent import Actor, Agent
 from rlshap.agents.environments import IMPORT_PATH, EnvMaker, import_object, successor, zoo_wrappers
-from rlshap.agents.foreign import Selection, as_policy, callable_function, is_module, module_function
+from rlshap.agents.foreign import Selection, Usage, as_policy, callable_function, is_module, module_function
 from rlshap.agents.layout import Layout, Part, checked_names
 from rlshap.agents.names import describe
 from rlshap.errors import RlshapError, reading
@@ -39,6 +39,8 @@ def load_agent(
     frame_order: str = "time",
     output: int | str | slice | None = None,
     action_bounds: tuple[Any, Any] | None = None,
+    discrete: int | None = None,
+    one_row: bool = False,
     trust_code: bool = False,
 ) -> Agent:
     """An agent that acts as the deployed one does: normalised, deterministic, squashed and clipped.
@@ -57,6 +59,8 @@ def load_agent(
         frame_order: "time" if whole frames follow each other, "sensor" if each sensor's readings do.
         output: Which part of a non-SB3 policy's result is the action: an index, a name, or columns ("0:3").
         action_bounds: (low, high) to clip a non-SB3 policy's actions to; by default the environment's.
+        discrete: The number of actions that a non-SB3 policy chooses among, where no environment says so.
+        one_row: Give a non-SB3 policy one observation a call, even if it seems to take batches.
         trust_code: Allow a file that needs its author's code to run it.
     """
     notes: list[str] = []
@@ -76,12 +80,17 @@ def load_agent(
 
     name, source = _resolve(source)
     if _is_sb3(source):
-        if output is not None or action_bounds is not None:
-            raise RlshapError("An SB3 checkpoint knows its own actions. Leave out output and action_bounds.")
+        if output is not None or action_bounds is not None or discrete or one_row:
+            raise RlshapError(
+                "An SB3 checkpoint knows its own actions. Leave out output, action_bounds, discrete and one_row."
+            )
         return finish(_load_sb3(source, name, env, maker_for, vecnormalize, frames, trust_code))
     if vecnormalize is not None:
         raise RlshapError("vecnormalize applies to SB3 checkpoints only. Build the normaliser into this policy.")
-    return _load_foreign(source, name, maker_for(env), Selection.parse(output), action_bounds, trust_code, finish)
+    usage = Usage(
+        Selection.parse(output), action_bounds, None if discrete is None else Actions.choice(discrete), one_row
+    )
+    return _load_foreign(source, name, maker_for(env), usage, trust_code, finish)
 
 
 def as_agent(source: Any, observations: Any) -> Agent:
@@ -164,11 +173,11 @@ def _load_foreign(
     source: Any,
     name: str,
     maker: EnvMaker | None,
-    selection: Selection,
-    bounds: Any,
+    usage: Usage,
     trust: bool,
     finish: Callable[[Agent], Agent],
 ) -> Agent:
+    selection = usage.selection
     graph, digest = None, sha256(source) if isinstance(source, Path) else None
     if isinstance(source, Path) and source.suffix.lower() == ".onnx":
         from rlshap.agents.onnx_files import OnnxFile
@@ -183,7 +192,9 @@ def _load_foreign(
     def build(layout: Layout, probe: np.ndarray, actions: Actions | None = None, names: Any = None) -> Agent:
         if graph is None:
             kind = "torch module" if is_module(source) else "function"
-            function = (module_function if is_module(source) else callable_function)(source, layout, selection, probe)
+            function = (module_function if is_module(source) else callable_function)(
+                source, layout, selection, probe, usage.one_row
+            )
         elif layout.width == np.prod(graph.shape):
             kind, function = "ONNX", graph.function(list(graph.outputs).index(selection.key(graph.outputs)))
         else:
@@ -191,7 +202,7 @@ def _load_foreign(
                 f"{name} takes {np.prod(graph.shape)} inputs, but the environment gives {layout.width}. "
                 "Name the environment and wrappers that it was trained on."
             )
-        policy, actions, target = as_policy(function, probe, actions, selection.columns, bounds)
+        policy, actions, target = as_policy(function, probe, actions or usage.actions, selection.columns, usage.bounds)
         identity = fingerprint(digest or _behaviour(source, policy, probe), repr(selection), actions.low, actions.high)
         actor = Actor(layout, actions, policy)
         return finish(Agent(name, kind, identity, actor, {target: policy}, names or actions.output_names(), maker))

@@ -38,7 +38,7 @@ def probing() -> Iterator[None]:
 class Adapter(nn.Module):
     """A user's module, made to take flat rows and give one tensor (row, output).
 
-    `feed` is "batch", or says how to map over rows a module that takes a single one.
+    `feed` is "batch", "indices" for a batch of integers, or says how to map over rows a module that takes a single one.
     """
 
     def __init__(self, inner: nn.Module, layout: Layout, pick: Callable[[Any], Any], feed: str) -> None:
@@ -47,8 +47,8 @@ class Adapter(nn.Module):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         batch = self.layout.structure(rows)
-        if self.feed == "batch":
-            outputs = self._tensor(batch)
+        if self.feed in ("batch", "indices"):
+            outputs = self._tensor(batch if self.feed == "batch" else self.layout.structure(rows.long()))
         else:
             outputs = torch.vmap(lambda one: self._tensor(one if self.feed == "mapped rows" else one[None]))(batch)
         return outputs.flatten(1) if outputs.dim() > 1 else outputs.reshape(-1, 1)
@@ -64,10 +64,8 @@ class Adapter(nn.Module):
 class TorchFunction(Function):
     """`module` maps a tensor (row, input) to one of (row, output), and belongs to this object."""
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        double = any(parameter.dtype == torch.float64 for parameter in module.parameters())
-        self.dtype = np.float64 if double else np.float32
+    def __init__(self, module: nn.Module, dtype: type[np.floating] = np.float32) -> None:
+        self.module, self.dtype = module, dtype
         self.graph: GraphFunction | None = None
         self._traced = False
         self._copies: dict[torch.device, nn.Module] = {}
@@ -82,7 +80,7 @@ class TorchFunction(Function):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers get the graph alone, and so start without importing torch."""
-        return self.graph.__reduce__() if self.graph else (TorchFunction, (self.module,))
+        return self.graph.__reduce__() if self.graph else (TorchFunction, (self.module, self.dtype))
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self.graph(rows) if self.graph else self.original(rows)

@@ -7,7 +7,7 @@ from rlshap.agents.functions import Function, agree
 from rlshap.agents.modules import probing
 from rlshap.checks.verdicts import Verdict
 from rlshap.errors import RlshapError
-from rlshap.rollouts.collect import Steps
+from rlshap.rollouts.steps import Steps
 
 REPLAY_TOLERANCE = 0.02  # of an action's standard deviation; logs are often rounded
 FAR = 8  # standard deviations
@@ -38,6 +38,7 @@ def check_policy(
         _familiarity(agent, steps.rows, pool),
         logged,
         _coverage(agent, steps.rows, pool),
+        *_columns(agent, steps),
     ]
 
 
@@ -68,7 +69,15 @@ def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
         "The policy's answer for one row differs from its answer in a batch: batch norm is in training mode, "
         "or it normalises or filters across rows."
     )
-    return [repeats, Verdict("batch and single row", "fails", f"{cause} Call .eval(), and freeze any statistics.")]
+    return [
+        repeats,
+        Verdict(
+            "batch and single row",
+            "fails",
+            f"{cause} Call .eval() and freeze any statistics; if it is written for one observation, "
+            "pass --one-row (one_row=True).",
+        ),
+    ]
 
 
 def _normaliser(agent: Agent) -> Verdict:
@@ -132,7 +141,8 @@ def _replay(agent: Agent, states: np.ndarray, steps: Steps) -> Verdict:
             name,
             "fails",
             f"The log has {logged.shape[1]} action columns, but the policy gives {actions.shape[1]}. "
-            "Check --action-columns.",
+            "Check --action-columns; if the policy scores discrete actions, "
+            "pass --discrete {actions.shape[1]} (discrete=).",
         )
     if agent.actor.actions.continuous:  # a log may hold commands from before the actuator's limit
         error = np.abs(actions - logged.clip(agent.actor.actions.low, agent.actor.actions.high))
@@ -149,6 +159,16 @@ def _replay(agent: Agent, states: np.ndarray, steps: Steps) -> Verdict:
         "The log is from another policy or a sampling one, or the columns' order, normalisation or clipping differ."
     )
     return Verdict(name, "fails", f"The policy does not reproduce the logged actions. Worst errors: {worst}. {causes}")
+
+
+def _columns(agent: Agent, steps: Steps) -> list[Verdict]:
+    if steps.header is None:
+        return []
+    pairs = ", ".join(
+        f"{column} as {name}" for column, name in list(zip(steps.header, agent.feature_names, strict=True))[:6]
+    )
+    detail = f"The columns' names are not the agent's, so they are taken in order: {pairs}."
+    return [Verdict("column names", "doubtful", f"{detail} If that is wrong, order them with --columns (columns=).")]
 
 
 def _coverage(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdict:

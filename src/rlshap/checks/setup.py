@@ -10,9 +10,11 @@ from rlshap.agents.groups import MOST_FEATURES, resolve_groups
 from rlshap.checks.policy import FIND_STATISTICS, check_policy, mixed_rows, unfamiliar_last_input
 from rlshap.checks.verdicts import Verdict, as_dataset
 from rlshap.errors import RlshapError
-from rlshap.rollouts.collect import agent_and_steps, as_steps, collect
+from rlshap.rollouts.collect import collect
 from rlshap.rollouts.play import episode_seeds, play, repeats_itself
+from rlshap.rollouts.steps import agent_and_steps, as_steps
 
+MOST_STEPS = 200_000
 CLOSED_LOOP = ("environment repeats", "beats random play", "near training return", "sampling gap")
 
 
@@ -49,14 +51,7 @@ def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any
         for data in (states, background)
         if isinstance(data, xr.Dataset) and "seed" in data
     ]
-    seeds = episode_seeds(seed, 20, stream=1)
-    returns = np.concatenate(played) if played else play(agent, seeds)["return"]
-    random = play(agent, seeds, policy="random", label="Playing at random")["return"]
-    sampled = (
-        play(agent, seeds[:10], policy="stochastic", label="Playing with noise")["return"]
-        if agent.actor.sample
-        else None
-    )
+    returns, random, sampled = _returns(agent, np.concatenate(played) if played else None, seed)
     suspect = agent.training.lost_normaliser or unfamiliar_last_input(agent, steps.rows)
     cause = (
         f"Its VecNormalize statistics are most likely missing. {FIND_STATISTICS}"
@@ -69,6 +64,24 @@ def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any
     best = returns if sampled is None or returns.mean() > sampled.mean() else sampled
     closed = [_beats_random(best, random, cause), _near_training(agent, best, random, cause, bool(suspect))]
     return [*verdicts, _repeats(agent, seed), *closed, _sampling_gap(returns, sampled, random)]
+
+
+def _returns(agent: Agent, known: np.ndarray | None, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Of the agent, of random play and of the sampling agent. A lead that is unclear gets more episodes."""
+    seeds = episode_seeds(seed, 20, stream=1)
+    returns = play(agent, seeds)["return"] if known is None else known
+    sampled = play(agent, seeds[:10], policy="stochastic")["return"] if agent.actor.sample else None
+    random = play(agent, seeds, policy="random", label="Playing at random")
+    steps = random["length"].sum()
+    while (
+        abs((found := _difference(returns, random["return"]))[0]) < 3 * found[1]
+        and 4 * steps < MOST_STEPS
+        and len(seeds) < 1000
+    ):
+        seeds = episode_seeds(seed, 4 * len(seeds), stream=1)
+        own, random = play(agent, seeds), play(agent, seeds, policy="random", label="Playing at random")
+        returns, steps = own["return"], own["length"].sum() + random["length"].sum()
+    return returns, random["return"], sampled
 
 
 def _repeats(agent: Agent, seed: int) -> Verdict:

@@ -62,6 +62,10 @@ class Source:
     action_bounds: Annotated[
         tuple[float, float] | None, Option(metavar="LOW HIGH", help="Actuator limits, where no environment gives them.")
     ] = None
+    discrete: Annotated[
+        int | None, Option(metavar="N", help="The policy chooses among N actions, where no environment says so.")
+    ] = None
+    one_row: Annotated[bool, Option("--one-row", help="Call the policy with one observation at a time.")] = False
     trust_code: Annotated[bool, Option("--trust-code", help="Let the agent's file run its author's code.")] = False
 
     def load(self) -> tuple[Any, Any]:

@@ -37,7 +37,7 @@ def show_findings(page: Path, findings: Iterable[str], trust: Sequence[Sequence[
 
 def show_run(run: Any) -> None:
     from rlshap.report.findings import findings
-    from rlshap.report.sections import ranking_table
+    from rlshap.report.policy_sections import ranking_table
     from rlshap.report.trust import trust
 
     table = ranking_table(run)

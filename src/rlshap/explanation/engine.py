@@ -35,9 +35,17 @@ class Batch:
         return f"batch {self.index} of the states"
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """The rows that a background stands for, as a marginal problem, and the block that each was drawn in."""
+
+    problem: "Problem"
+    blocks: np.ndarray
+
+
 @dataclass
 class Problem:
-    """What all batches share. `owner` gives each input's feature, and `blocks` each row's episode.
+    """What all batches share. `owner` gives each input's feature.
 
     `unit` (output) is what the tolerance is measured in. Calling a Problem solves one batch.
     """
@@ -52,7 +60,7 @@ class Problem:
     budget: float = math.inf
     method: str = "auto"
     mixture: Mixture | None = None
-    blocks: np.ndarray | None = None
+    episodes: Sampled | None = None
     order: np.ndarray | None = field(default=None, init=False)
 
     def solve(self, states: np.ndarray, identity: object = None) -> Arrays:
@@ -83,7 +91,7 @@ class Problem:
                 shap[:, live], stderr[:, live] = estimate.values.cpu().numpy(), estimate.stderr.cpu().numpy()
                 if not np.isfinite(shap + stderr).all():
                     raise not_finite()
-                variances[:, 0, live] = self._importance_variances(game, estimate, rng)
+                variances[:, 0, live] = self._importance_variances(states, live, estimate, rng)
             base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
             crew.report(1)
         counts = {
@@ -108,12 +116,19 @@ class Problem:
             game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget
         )
 
-    def _importance_variances(self, game: MaskingGame, estimate: Estimate, rng: np.random.Generator) -> np.ndarray:
-        slope = estimate.values.sign() / torch.as_tensor(self.unit * len(self.unit), device=game.device)
+    def _importance_variances(
+        self, states: np.ndarray, live: np.ndarray, estimate: Estimate, rng: np.random.Generator
+    ) -> np.ndarray:
+        slope = estimate.values.sign() / estimate.values.new_tensor(self.unit * len(self.unit))
         replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
-        variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(game.players)]
-        if self.blocks is not None and game.states > 1:
-            variances[1] = block_variance(game, slope, self.blocks[self.order], min(estimate.queries // 20, 2**18), rng)
+        variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(live.sum())]
+        if self.episodes:
+            pool = self.episodes.problem
+            if pool.background is self.background:
+                pool.order = self.order
+            with pool.playing(states, live) as (game, _):
+                blocks = self.episodes.blocks[pool.order]
+                variances[1] = block_variance(game, slope, blocks, min(estimate.queries // 20, 2**18), rng)
         return np.array(variances)
 
     @contextmanager

@@ -1,6 +1,7 @@
 """Shapley values of an agent's outputs, with standard errors."""
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.groups import discrete_inputs
-from rlshap.errors import RlshapError, check_choice, check_count, check_positive
+from rlshap.errors import RlshapError, RlshapWarning, check_choice, check_count, check_positive
 from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
-from rlshap.explanation.engine import METHODS, Problem
+from rlshap.explanation.engine import METHODS, Problem, Sampled
 from rlshap.explanation.question import Question, pose
 from rlshap.explanation.targets import DESCRIPTIONS
 from rlshap.parallel import compute
@@ -69,14 +70,17 @@ def explain(
             agent, states, background, seed=seed, feature_names=feature_names, ignore_checks=ignore_checks, **options
         )
         problem = question.problem((seed, 1), removal, tolerance=tolerance, method=method)
+        problem.episodes = Sampled(replace(problem, background=question.pool.rows, mixture=None), question.pool.blocks)
         if reduce is not None:
-            discrete = discrete_inputs(question.agent.layout, problem.background)
-            rows, weights = reduce_rows(
-                problem.background, reduce, background_size, discrete, np.random.default_rng([seed, 2])
+            discrete, rng = discrete_inputs(question.agent.layout, problem.background), np.random.default_rng([seed, 2])
+            problem.background, problem.weights = reduce_rows(
+                problem.background, reduce, background_size, discrete, rng
             )
-            problem = replace(problem, background=rows, weights=weights)
-        if reduce != "kmeans" and removal == "marginal":  # a sample's rows are drawn one by one
-            problem.blocks = question.pool.episode if reduce is None else np.arange(len(problem.background))
+        if reduce == "sample":  # its rows are drawn one by one, and their luck outweighs that of the episodes
+            problem.episodes = Sampled(replace(problem, episodes=None), np.arange(len(problem.background)))
+        for verdict in question.verdicts:
+            if verdict.status == "doubtful":
+                warnings.warn(verdict.detail, RlshapWarning, stacklevel=2)
         return explain_question(question, problem).assign_attrs(background=reduce or "pool")
 
 
@@ -117,8 +121,10 @@ def explain_question(question: Question, problem: Problem) -> xr.Dataset:
             "removal": "conditional" if problem.mixture else "marginal",
             "background_rows": len(problem.background),
             "evaluations": math.fsum(solved["evaluations"]),
-            "whole_episodes": int(steps.whole),
-            "background_episodes": len(np.unique(question.pool.episode)) * question.pool.whole,
+            "whole_episodes": int(steps.labelled),
+            "background_episodes": len(np.unique(question.pool.episode)) * question.pool.labelled,
+            "size": f"{len(chosen)}×{len(question.scale)}",
+            "doubts": " ".join(verdict.detail for verdict in question.verdicts if verdict.status == "doubtful"),
             "failed_checks": "; ".join(verdict.name for verdict in question.verdicts if verdict.status == "fails"),
         },
     )

@@ -5,11 +5,12 @@ from typing import Any
 import xarray as xr
 
 from rlshap.errors import require
+from rlshap.results import result_of
 
 
 def to_shap(explanation: xr.Dataset) -> Any:
     """A `shap.Explanation` of shape (state, feature, output). shap's plots take one output: `e[:, :, k]`."""
-    ordered = explanation.transpose("state", "feature", "output", ...)
+    ordered = result_of("explain", explanation)
     return require("shap", "shap").Explanation(
         ordered["shap"].values,
         base_values=ordered["base"].values,

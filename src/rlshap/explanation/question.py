@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rlshap.agents.agent import Agent
 from rlshap.agents.groups import Groups, discrete_inputs, resolve_groups
@@ -12,8 +13,8 @@ from rlshap.checks.verdicts import Verdict, enforce
 from rlshap.errors import RlshapError, check_choice, check_count, check_seed
 from rlshap.explanation.engine import Problem, not_finite
 from rlshap.explanation.targets import Target, target_of
-from rlshap.rollouts.collect import Steps, agent_and_steps, as_steps
 from rlshap.rollouts.play import REMOVALS
+from rlshap.rollouts.steps import Steps, agent_and_steps, as_steps
 from rlshap.shapley.conditional import Mixture
 
 MOST_VALUES = 2**29  # states × features × outputs
@@ -72,14 +73,22 @@ def pose(
     context: Any = None,
     feature_names: Any = None,
     ignore_checks: bool = False,
+    **unknown: Any,
 ) -> Question:
+    if unknown:
+        raise RlshapError(
+            f"There is no option {next(iter(unknown))!r} here. Set workers, "
+            "cluster and device with `with rlshap.compute(...)`."
+        )
     check_seed(seed)
-    agent, steps = agent_and_steps(source, states, "states")
-    layout = agent.layout
-    names = steps.header if feature_names is None and not layout.named else feature_names
-    if names is not None:
-        agent = replace(agent, _actor=replace(agent.actor, layout=layout.renamed(names)))
+    agent, steps = agent_and_steps(source, states, "states", others=background)
     pool = as_steps(agent, background, "background rows")
+    if pool.header and steps.header:  # neither has the agent's names, but they can be matched with each other
+        pool = as_steps(agent.renamed(steps.header), background, "background rows")
+    if pool.header and isinstance(states, pd.DataFrame | pd.Series):
+        raise RlshapError("The states and the background have different column names. Give both the same.")
+    if feature_names is not None:
+        agent = agent.renamed(feature_names)
     rng, aim = np.random.default_rng([seed, 0]), target_of(agent, target)
     everything = agent.with_context(steps.rows, steps.context if context is None else context)
     everything = aim.inputs(agent, everything.astype(np.result_type(everything, pool.rows), copy=False))

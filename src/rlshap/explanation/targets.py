@@ -41,7 +41,7 @@ def target_of(agent: Agent, name: str | None) -> Target:
     check_choice("target", name, [*agent.targets, *([] if actions.continuous else ["margin"])])
     if name == "margin":
         names = ("margin",) if actions.count == 1 else tuple(f"{action} margin" for action in actions.names())
-        return Target(name, Margin(agent.targets[default], actions, default == "probability"), names)
+        return Target(name, Margin(agent.targets[default], actions, default in ("probability", "choice")), names)
     return Target(name, agent.targets[name], ("value",) if name == "value" else agent.output_names)
 
 

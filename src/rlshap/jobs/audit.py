@@ -1,7 +1,8 @@
 """The whole job for one agent, into a run folder."""
 
 import os
-from dataclasses import asdict, fields
+import warnings
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,16 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.checks.setup import run_checks
 from rlshap.checks.verdicts import Verdict, as_dataset, enforce
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, RlshapWarning
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import pose
+from rlshap.jobs.identity import check_unchanged, probes
 from rlshap.jobs.plan import Inputs, Settings, steps
 from rlshap.logs.read import read_log
 from rlshap.parallel import compute, fingerprint
 from rlshap.progress import announce
-from rlshap.rollouts.collect import agent_and_steps, collect
+from rlshap.rollouts.collect import collect
+from rlshap.rollouts.steps import agent_and_steps
 from rlshap.runs.folder import Run, RunWriter, claim, open_run, writing
 
 MOST_STORED_CELLS = 2**26  # of the recorded episodes; images are played again instead
@@ -69,7 +72,9 @@ def run_job(
     inputs, verdicts, identity, shared = prepare(source, out, settings, data)
     planned = list(steps(inputs, settings, depth))
     sections = shared | {step.name: step.settings for step in planned if step.settings}
-    with writing(out, identity, sections, command) as run:
+    with writing(out, identity, sections, command) as run, warnings.catch_warnings():
+        warnings.simplefilter("ignore", RlshapWarning)  # the run's checks hold every doubt
+        run.result("probes", lambda: probes(inputs))
         if inputs.pool["observation"].size <= MOST_STORED_CELLS and data is None:
             run.result("pool", lambda: inputs.pool)
             run.result("episodes", lambda: inputs.episodes)
@@ -95,7 +100,10 @@ def prepare(
         data = read_log(data, agent=source if isinstance(source, Agent) else None)
     if data is not None:
         source, logged = agent_and_steps(source, data, "logged steps")
-        data, log = data if isinstance(data, xr.Dataset) else _as_log(logged.rows, logged.header), fingerprint(logged)
+        data, log = (
+            data if isinstance(data, xr.Dataset) else _as_log(logged.rows, logged.header or source.feature_names),
+            fingerprint(logged),
+        )
     elif not isinstance(source, Agent):
         raise RlshapError(
             f"agent is a {type(source).__name__}. Pass what rlshap.load_agent(source, env=...) returns, or data=."
@@ -111,7 +119,9 @@ def prepare(
     }
     identity["features"] = fingerprint(agent.feature_names, agent.output_names)[:16]
     groups = (
-        settings.groups if isinstance(settings.groups, str | None) else fingerprint(np.array(settings.groups, str))[:16]
+        settings.groups
+        if isinstance(settings.groups, str | None)
+        else fingerprint(repr(np.array(settings.groups, object).tolist()))[:16]
     )
     shared = {"data": settings.section("seed", "episodes", "stochastic", "protocol") | {"log": log, "groups": groups}}
     stored = Run(out, claim(out, identity, shared)) if out else Run(Path(), {"results": {}})
@@ -123,19 +133,21 @@ def prepare(
             return stored[name]
         return collect(agent, episodes=settings.episodes, seed=seed, stochastic=settings.stochastic)
 
+    check_unchanged(agent, stored, settings.stochastic)
     pool, explained = episodes("pool", settings.seed), episodes("episodes", settings.seed + 1)
     if "checks" in stored and stored.intact("checks"):
         verdicts = [Verdict(*row) for row in stored.checks.to_dataframe()[["status", "detail"]].itertuples()]
     else:
         verdicts = run_checks(agent, explained, pool, settings.seed, settings.groups)
     enforce(verdicts, settings.ignore_checks)
-    asked = {key: asdict(settings)[key] for key in ("seed", "n_states", "target", "groups")}
-    features = len(pose(agent, explained, pool, ignore_checks=True, **asked).groups)
-    return Inputs(agent, pool, explained, features), verdicts, identity, shared
+    question = pose(
+        agent, explained, pool, ignore_checks=True, **settings.section("seed", "n_states", "target", "groups")
+    )
+    return Inputs(agent, pool, explained, question.groups), verdicts, identity, shared
 
 
-def _as_log(rows: np.ndarray, header: tuple[str, ...] | None) -> xr.Dataset:
-    return xr.Dataset({"observation": (("step", "feature"), rows)}, {"feature": list(header)} if header else {})
+def _as_log(rows: np.ndarray, header: tuple[str, ...]) -> xr.Dataset:
+    return xr.Dataset({"observation": (("step", "feature"), rows)}, {"feature": list(header)})
 
 
 def _film(run: RunWriter, inputs: Inputs, settings: Settings) -> None:

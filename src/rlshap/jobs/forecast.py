@@ -28,7 +28,7 @@ class Item:
 
 def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item], float]:
     """The studies with their work and time, and the peak memory of the main process in bytes."""
-    s, features, cores = settings, inputs.features, resources().cores
+    s, features, cores = settings, len(inputs.groups), resources().cores
     asked: dict[str, Any] = {
         "background": inputs.pool,
         "ignore_checks": True,

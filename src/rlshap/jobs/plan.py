@@ -9,6 +9,7 @@ import xarray as xr
 
 import rlshap
 from rlshap.agents.agent import Agent
+from rlshap.agents.groups import Groups
 from rlshap.errors import RlshapError, check_choice, check_count, check_positive, check_seed
 from rlshap.explanation.backgrounds import REDUCTIONS
 from rlshap.explanation.engine import METHODS
@@ -16,7 +17,6 @@ from rlshap.rollouts.play import REMOVALS
 from rlshap.shapley.conditional import MOST_INPUTS
 from rlshap.studies import background, interactions, returns
 
-DEPTHS = ("explain", "audit", "deep")
 Results = Mapping[str, xr.Dataset]
 
 
@@ -78,7 +78,7 @@ class Inputs:
     agent: Agent
     pool: xr.Dataset
     episodes: xr.Dataset
-    features: int
+    groups: Groups
 
 
 def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
@@ -117,7 +117,7 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
         return
 
     most = min(returns.MOST_FEATURES, interactions.MOST_FEATURES)
-    too_many = f"It takes 2 to {most} features; join them with --groups." * (not 2 <= inputs.features <= most)
+    too_many = f"It takes 2 to {most} features; join them with --groups." * (not 2 <= len(inputs.groups) <= most)
     too_wide = f"It takes at most {MOST_INPUTS} inputs, and 4 rows an input." * (
         agent.layout.width > min(MOST_INPUTS, pool.sizes["step"] // 4)
     )

@@ -35,6 +35,9 @@ def read_delimited(path: Path) -> pd.DataFrame:
     first = next((line for line, row in rows.items() if _is_data(row, width)), None)
     if first is None:
         raise RlshapError(f"{path} has no rows of numbers. Give one row a step, and one column a feature.")
+    earlier = [line for line in rows if line < first]
+    while len(earlier) > 1 and len(rows[earlier[-1]]) >= width and _is_data(rows[earlier[-1]], 1):
+        first = earlier.pop()  # a first row with most cells missing is still data
     table = pd.DataFrame.from_dict(
         {line: row for line, row in rows.items() if line >= first and not row[0].startswith("#")}, orient="index"
     )

@@ -15,12 +15,11 @@ from rlshap.agents.layout import Layout, checked_names
 from rlshap.errors import RlshapError, reading
 from rlshap.logs.arrays import ENDS, EPISODES, is_minari, read_minari, read_numpy, read_parquet
 from rlshap.logs.delimited import read_delimited
+from rlshap.progress import announce
 
 MOST_BYTES = 2**32
 ACTION = re.compile(r"(action|act)s?([_ .\[]+\w+\]?|\d+)?|a_?\d+")
-BOOKKEEPING = re.compile(
-    rf"|unnamed: ?\d+|index|row|#|no\.?|id|steps?|time_?step|timestamp|date(time)?|rewards?|next_.*|{'|'.join(ENDS)}"
-)
+BOOKKEEPING = re.compile(rf"|unnamed: ?\d+|index|#|steps?|time_?step|timestamp|date(time)?|rewards?|{'|'.join(ENDS)}")
 CLOCKS = ("t", "time")  # left out only if the agent has no room for them
 
 
@@ -64,7 +63,9 @@ def read_log(
         if actions is not None:
             dataset["logged_action"] = ("step", "output"), np.reshape(actions, (len(rows), -1)).astype(float)
         if episode is not None:
-            dataset.coords["episode_index"] = "step", pd.factorize(np.ravel(episode))[0]
+            dataset.coords["episode_index"] = "step", (labels := pd.factorize(np.ravel(episode))[0])
+            dataset["length"] = "episode", np.bincount(labels)
+            dataset.coords["episode"] = np.arange(labels.max() + 1)
     for name, values in dataset.data_vars.items():
         if not values.size:
             raise RlshapError(f"{file} holds no steps or no features. Give one row a step, and one column a feature.")
@@ -112,24 +113,27 @@ def _from_table(
     if columns is None and agent and all(name.lower() in plain for name in agent.feature_names):
         columns = agent.feature_names
     features = find(columns) if columns is not None else None
-    remarks = table.head(1000).apply(pd.to_numeric, errors="coerce").isna().all().to_numpy()  # text, or nothing
-    spare = [place for place in np.flatnonzero(~remarks).tolist() if place not in [*episodes, *(features or [])]]
-    actions = (
-        find(action_columns)
-        if action_columns is not None
-        else [place for place in spare if ACTION.fullmatch(plain[place])]
-    )
+    spare = [place for place in range(len(header)) if place not in [*episodes, *(features or [])]]
+    spare = [place for place in spare if not _is_text(table.iloc[:, place])]
+    actions = find(action_columns) if action_columns is not None else [i for i in spare if ACTION.fullmatch(plain[i])]
     if features is None:
-        features = [place for place in spare if place not in actions and not BOOKKEEPING.fullmatch(plain[place])]
+        features = [place for place in spare if not _is_bookkeeping(plain[place], plain)]
+        if agent and len(features) == agent.layout.width and action_columns is None:
+            actions = [place for place in actions if plain[place].startswith("act")]  # a1 is a feature after all
+        features = [place for place in features if place not in actions]
         if agent and len(features) > agent.layout.width:
             features = [place for place in features if plain[place] not in CLOCKS]
-        if (
-            features
-            and features[0] == 0
-            and _counts(table.iloc[:, 0])
-            and not (agent and len(features) == agent.layout.width)
-        ):
+        if features[:1] == [0] and _counts(table.iloc[:, 0]) and not (agent and len(features) == agent.layout.width):
             features = features[1:]
+    roles = {
+        "actions": actions,
+        "episode": episodes,
+        "left out": sorted({*range(len(header))} - {*features, *actions, *episodes}),
+    }
+    told = "".join(
+        f"; {role}: {', '.join(header[i] or 'the index' for i in places)}" for role, places in roles.items() if places
+    )
+    announce(f"{file.name} has {len(table):,} steps of {len(features)} features{told}.")
     if agent and len(features) != agent.layout.width:
         raise RlshapError(
             f"The agent takes {agent.layout.width} inputs, but {file} has {len(features)} feature columns "
@@ -154,6 +158,16 @@ def _from_table(
     names = [header[place] for place in features]
     named = None if all(name.isdigit() for name in names) else checked_names(names, len(names), "column")
     return numbers[:, : len(features)], named, numbers[:, len(features) :] if actions else None, episode
+
+
+def _is_text(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) and bool(
+        pd.to_numeric(column[:1000], errors="coerce").isna().all()
+    )
+
+
+def _is_bookkeeping(name: str, header: list[str]) -> bool:
+    return bool(BOOKKEEPING.fullmatch(name)) or (name.startswith("next_") and name[5:] in header)
 
 
 def _counts(column: pd.Series) -> bool:

@@ -22,7 +22,7 @@ def _log_axes(ax: Axes, ylabel: str) -> None:
     ax.grid()
 
 
-@themed()
+@themed("background_study")
 def background_error(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """RMSE against size (Fig. 3): mean ± σ of the repeats. A hollow marker is an upper bound."""
     ax, shown = panel(ax, 6, 3.8), study.sel(size=slice(None, study.attrs["largest_compared"]))
@@ -54,7 +54,7 @@ def background_error(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@themed()
+@themed("background_study")
 def background_time(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Time against size (Fig. 4), with the clustering apart."""
     ax = panel(ax, 6, 3.8)
@@ -80,7 +80,7 @@ def background_time(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-@themed()
+@themed("background_study")
 def background_dependence(study: xr.Dataset, *, feature: Any = None, output: Any = None, ax: Any = None) -> Figure:
     """Dependence plots from sampled backgrounds of each size (Fig. 2), above each feature's histogram."""
     names = leading(study, 5) if feature is None else chosen(study, "feature", feature, 5)

@@ -11,7 +11,7 @@ from rlshap.studies.agreement import agreement
 BASELINES = (("full_return", "all features", GREEN, "-."), ("random_return", "random actions", GREY, "--"))
 
 
-@themed()
+@themed("importance")
 def importance_vs_return(
     ranking: xr.Dataset,
     blinded: xr.Dataset,
@@ -98,7 +98,7 @@ def importance_vs_return(
     return ax
 
 
-@themed()
+@themed("importance")
 def return_distributions(ranking: xr.Dataset, blinded: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -> Axes:
     """Every episode's return, worst condition first. Bimodal conditions are marked."""
     found = agreement(ranking, blinded).sortby("mean_return").isel(feature=slice(top))

@@ -39,7 +39,7 @@ def interactions(result: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
     return ax
 
 
-@themed()
+@themed("deletion_curves")
 def deletion_curves(curves: xr.Dataset, *, ax: Any = None) -> Figure:
     """A panel a ranking. The wider the area between its two curves, the more it should be believed."""
     names = curves["ranking"].values
@@ -61,7 +61,7 @@ def deletion_curves(curves: xr.Dataset, *, ax: Any = None) -> Figure:
     return figure
 
 
-@themed()
+@themed("off_distribution")
 def off_distribution(realism: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """How far real states, and the queries of each kind of removal, are from the nearest background row."""
     ax = panel(ax, 6, 3.2)

@@ -35,7 +35,7 @@ def _ordered(ranking: xr.Dataset, top: int) -> tuple[xr.Dataset, xr.Dataset]:
     return ordered.isel(feature=slice(top)), ordered.isel(feature=slice(top, None))
 
 
-@themed()
+@themed("importance")
 def importance(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -> Axes:
     """Eq. 4 with 95% intervals, and on the right the ranks that each feature could have."""
     shown, rest = _ordered(ranking, top)
@@ -56,7 +56,7 @@ def importance(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -
     return ax
 
 
-@themed()
+@themed("importance")
 def output_heatmap(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -> Axes:
     """Eq. 3 for each feature and output, in units of that output's σ."""
     table = _ordered(ranking, top)[0]["scaled_importance"].transpose("feature", "output")
@@ -86,7 +86,7 @@ def output_heatmap(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = Non
     return ax
 
 
-@themed()
+@themed("importance")
 def rankings(
     ranking: xr.Dataset, blinded: xr.Dataset, returns: xr.Dataset | None = None, *, top: int = TOP, ax: Any = None
 ) -> Figure:
@@ -130,7 +130,7 @@ def rankings(
     return figure
 
 
-@themed()
+@themed("compare")
 def comparison(compared: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -> Axes:
     """What `rlshap.compare` returns. Shaded rows are where the agents really differ."""
     shown = compared.sortby(-compared["importance"].max("run")).isel(feature=slice(top))

@@ -1,9 +1,10 @@
 """One look for all figures, safe for colour-blind readers, and the helpers that they share."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
 import numpy as np
@@ -12,7 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, check_count
+from rlshap.results import result_of
 
 # Okabe and Ito's palette
 BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#777777"
@@ -37,13 +39,25 @@ STYLE: Any = {
     "ytick.labelsize": 8,
     "pdf.fonttype": 42,
 }
+Drawing = TypeVar("Drawing", bound=Callable[..., Any])
 _detached: ContextVar[bool] = ContextVar("figures are made without pyplot", default=False)
 
 
-@contextmanager
-def themed() -> Iterator[None]:
-    with matplotlib.rc_context(STYLE):
-        yield
+def themed(maker: str | None = None) -> Callable[[Drawing], Drawing]:
+    """Draw in the theme. The first argument must be a result of `rlshap.<maker>`."""
+
+    def decorate(draw: Any) -> Any:
+        @functools.wraps(draw)
+        def drawing(*arguments: Any, **options: Any) -> Any:
+            check_count("top", options.get("top", 1))
+            if maker and arguments:
+                arguments = (result_of(maker, arguments[0]), *arguments[1:])
+            with matplotlib.rc_context(STYLE):
+                return draw(*arguments, **options)
+
+        return drawing
+
+    return decorate
 
 
 @contextmanager
@@ -51,7 +65,7 @@ def detached() -> Iterator[None]:
     """Figures made in this block open no window and are not kept by pyplot."""
     token = _detached.set(True)
     try:
-        with themed():
+        with matplotlib.rc_context(STYLE):
             yield
     finally:
         _detached.reset(token)
@@ -108,10 +122,10 @@ def chosen(dataset: xr.Dataset, dim: str, wanted: Any, most: int) -> list[str]:
         return labels[:most]
     found: list[Any] = []
     for item in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
-        if item not in labels and not (isinstance(item, int | np.integer) and 0 <= item < len(labels)):
-            raise RlshapError(
-                f"There is no {dim} {item!r}. Give a position, or one of: {', '.join(map(str, labels[:30]))}."
-            )
+        if item not in labels and (
+            dim == "state" or not isinstance(item, int | np.integer) or not 0 <= item < len(labels)
+        ):
+            raise RlshapError(f"There is no {dim} {item!r}. Give one of: {', '.join(map(str, labels[:30]))}.")
         found.append(item if item in labels else labels[item])
     return found
 

@@ -22,7 +22,7 @@ def _row_label(ax: Any, name: str) -> None:
     ax.set_ylabel(literal(name, 22), rotation=0, ha="right", va="center", fontsize=8)
 
 
-@themed()
+@themed("timeline")
 def timeline(episode: xr.Dataset, *, output: Any = None, top: int = 8, steps: int = 100, ax: Any = None) -> Figure:
     """The output, and below it each feature's value with its 95% band (Fig. 8). Dots mark real shifts."""
     episode = episode.isel(state=slice(steps))
@@ -47,7 +47,7 @@ def timeline(episode: xr.Dataset, *, output: Any = None, top: int = 8, steps: in
     return figure
 
 
-@themed()
+@themed("timeline")
 def shares(episode: xr.Dataset, *, output: Any = 0, top: int = 17, steps: int = 100, ax: Any = None) -> Figure:
     """Each feature's signed share of the output's deviation, with its jumps and real shifts marked."""
     one = episode.isel(state=slice(steps)).sel(output=chosen(episode, "output", output, 1)[0])
@@ -70,7 +70,7 @@ def shares(episode: xr.Dataset, *, output: Any = 0, top: int = 17, steps: int = 
     return figure
 
 
-@themed()
+@themed("timeline")
 def rl_shap(episode: xr.Dataset, *, output: Any = 0, top: int = 8, steps: int = 100, ax: Any = None) -> Figure:
     """The RL-SHAP diagram (Liessner and others, 2021): each feature's trace, coloured by its SHAP value."""
     one = episode.isel(state=slice(steps)).sel(output=chosen(episode, "output", output, 1)[0])

@@ -32,7 +32,7 @@ def _thinned(explanation: xr.Dataset) -> xr.Dataset:
     return explanation.isel(state=slice(None, None, -(-explanation.sizes["state"] // MOST_POINTS)))
 
 
-@themed()
+@themed("explain")
 def beeswarm(explanation: xr.Dataset, *, output: Any = None, top: int = 12, ax: Any = None) -> Figure:
     """Every state's value for the top features, coloured by the feature's value; a panel an output (up to 8)."""
     outputs, names = chosen(explanation, "output", output, 8), leading(explanation, top)
@@ -68,7 +68,7 @@ def _swarm(values: np.ndarray, span: float) -> np.ndarray:
     return 0.4 * offsets / max(offsets.max(), 4)
 
 
-@themed()
+@themed("explain")
 def dependence(explanation: xr.Dataset, *, feature: Any = None, output: Any = None, ax: Any = None) -> Figure:
     """SHAP value against the feature's value; by default for the top 4 features and the first 3 outputs."""
     names = leading(explanation, 4) if feature is None else chosen(explanation, "feature", feature, 4)
@@ -95,9 +95,9 @@ def dependence(explanation: xr.Dataset, *, feature: Any = None, output: Any = No
     return figure
 
 
-@themed()
+@themed("explain")
 def waterfall(
-    explanation: xr.Dataset, *, state: int = 0, output: Any = 0, top: int = 12, ax: Axes | None = None
+    explanation: xr.Dataset, *, state: int | None = None, output: Any = 0, top: int = 12, ax: Axes | None = None
 ) -> Axes:
     """One decision: from the background's mean output, feature by feature, to the output in this state."""
     cell = explanation.sel(

@@ -81,7 +81,7 @@ def _closed_loop(run: Run) -> list[str]:
     r, critical = correlation(found, "pearson_r"), where(found, "critical")
     if found["all_critical"]:
         sentences = [
-            "Every feature is critical: without any one, over half of the return is lost. "
+            f"Every feature is critical: each costs at least {1 - found['kept'].max():.0%} of the return. "
             f"So r = {r} between importance and blinded return tells nothing about what can be spared."
         ]
     else:

@@ -17,7 +17,8 @@ from rlshap.progress import bar
 from rlshap.report.explorer import explorer_data, plotly_script
 from rlshap.report.findings import comparison_findings, findings
 from rlshap.report.methods import methods
-from rlshap.report.sections import Exhibit, Section, sections
+from rlshap.report.parts import Exhibit, Section
+from rlshap.report.sections import sections
 from rlshap.report.trust import trust
 from rlshap.report.wording import with_range
 from rlshap.runs.files import replacing, write_csv, write_text

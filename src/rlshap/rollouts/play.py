@@ -1,6 +1,7 @@
 """Splitting episodes into tasks, and gathering what they return."""
 
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,12 @@ def episode_seeds(seed: int, count: int, stream: int = 0) -> np.ndarray:
     check_seed(seed)
     check_count("episodes", count, 1, MOST_EPISODES)
     return (np.random.SeedSequence([seed, stream]).generate_state(count) >> 1).astype(np.int64)
+
+
+def check_playable(agent: Any) -> None:
+    if not isinstance(agent, Agent):
+        raise RlshapError(f"agent is a {type(agent).__name__}. Pass what rlshap.load_agent(source, env=...) returns.")
+    agent.environment()
 
 
 def stage_for(agent: Agent, fold: Blindfold | None, policy: str) -> Stage:

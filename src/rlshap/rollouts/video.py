@@ -16,9 +16,9 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, require
 from rlshap.parallel import ONE_THREAD
-from rlshap.rollouts.collect import blindfold_for
 from rlshap.rollouts.loop import Episodes, Playing, Stage
 from rlshap.rollouts.play import stage_for
+from rlshap.rollouts.steps import blindfold_for
 from rlshap.runs.files import replacing
 
 MOST_FPS = 25

@@ -15,7 +15,7 @@ def block_variance(
     """The variance of mean_state Σ_output weights · φ, for each player, had other blocks been drawn.
 
     `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same
-    states and feature orders; the walks' own noise is taken out by a two-way analysis of variance.
+    states and feature orders; the walks' own noise is judged by successive differences, and taken out.
     """
     labels, counts = np.unique(blocks, return_counts=True)
     members = np.split(np.argsort(blocks, kind="stable"), np.cumsum(counts)[:-1])
@@ -23,10 +23,10 @@ def block_variance(
     if len(members) < 2:
         return np.zeros(game.players)
     steps = game.players + 1
-    walks = max(16, queries // (steps * len(members)))
+    walks = max(16, max(queries, 2048) // (steps * len(members)))
     states = rng.permutation(max(walks, game.states))[:walks] % game.states
     places = rng.permuted(np.tile(np.arange(game.players), (walks, 1)), axis=1)
-    quantiles = (rng.permutation(walks) + rng.random(walks)) / walks
+    quantiles = (np.arange(walks) + rng.random(walks)) / walks
     effects = np.empty((len(members), walks, game.players))
     for part in np.array_split(np.arange(walks), min(walks, 1 + walks * steps * len(game.owner) // CELLS)):
         masks = (places[part, None] < np.arange(steps)[:, None]).reshape(-1, game.players)
@@ -38,5 +38,5 @@ def block_variance(
             effects[block, part] = (gains * weights[states[part]]).sum(2).cpu().numpy()
     share = np.array([len(rows) for rows in members]) / len(blocks)
     deviations = share[:, None, None] * (effects - np.tensordot(share, effects, 1))
-    excess = deviations.mean(1) ** 2 - deviations.var(1, ddof=1) / walks
+    excess = deviations.mean(1) ** 2 - (np.diff(deviations, axis=1) ** 2).mean(1) / (2 * walks)
     return np.maximum(excess.sum(0), 0) * len(members) / (len(members) - 1)

@@ -3,9 +3,11 @@
 import numpy as np
 import xarray as xr
 
-from rlshap.studies.statistics import aligned, share_interval, with_interval
+from rlshap.results import aligned, result_of
+from rlshap.studies.statistics import ranks, share_interval, with_interval
 
 WRECKED = 0.5  # of the return above random play
+HURT = 0.75
 SEPARATION = 5  # between two modes, in their standard deviations; one Gaussian cut in two has 2.7
 
 
@@ -15,9 +17,12 @@ def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
     `pearson_r`, `r_squared` and `spearman_rho` are between importance and mean blinded return, with Fisher's
     intervals over the features. For each feature: `kept`, the share of the return above random play that is
     left without it; `critical` if that is under half; `surprise` if SHAP ranks it in the lower half all the
-    same; `bimodal`; and `replay_seed`, that of its worst episode. With `all_critical`, r tells nothing.
+    same; `bimodal`; and `replay_seed`, that of its worst episode. `all_critical` says that every
+    feature costs over a quarter and four in five are critical; r then tells nothing.
     """
-    ranking = aligned(ranking, blinded["feature"], "ranking")
+    ranking, blinded = result_of("importance", ranking), result_of("blind", blinded)
+    minor = (ranking["importance"] <= ranking["importance"].median()) & (ranking["best_rank"] > 1)
+    ranking = aligned(ranking.assign(minor=minor), blinded["feature"], "ranking")
     score, returns = ranking["importance"].values, blinded["episode_return"].transpose("feature", "episode").values
     full, random = blinded["full_return"].values, blinded["random_return"].values
     kept = share_interval(returns, full, random)
@@ -32,7 +37,7 @@ def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
         "return_sd": returns.std(1),
         "ended_early": blinded["terminated"].mean("episode").values,
         "critical": critical,
-        "surprise": critical & (score < np.median(score) + 1e-12) & (score < score.max()) & ~critical.all(),
+        "surprise": critical & ranking["minor"].values,
         "bimodal": np.array([is_bimodal(row, abs(full.mean() - random.mean())) for row in returns]),
         "replay_seed": blinded["seed"].values[returns.argmin(1)],
     }
@@ -41,15 +46,15 @@ def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
         | with_interval("kept", "feature", kept)
         | with_interval("pearson_r", (), pearson)
         | with_interval("r_squared", (), r_squared)
-        | with_interval("spearman_rho", (), _correlation(_ranks(score), _ranks(mean), 1.06))
-        | {"slope": ((), slope), "intercept": ((), intercept), "all_critical": ((), critical.all())},
+        | with_interval("spearman_rho", (), _correlation(ranks(score), ranks(mean), 1.06))
+        | {
+            "slope": ((), slope),
+            "intercept": ((), intercept),
+            "all_critical": ((), (kept[0] < HURT).all() and critical.mean() >= 0.8),
+        },
         {"feature": blinded["feature"].values},
         {"paired": blinded.attrs.get("paired", 1)},
     )
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    return (values[:, None] > values).sum(1) + (values[:, None] == values).sum(1) / 2
 
 
 def _correlation(x: np.ndarray, y: np.ndarray, inflation: float) -> tuple:

@@ -15,7 +15,8 @@ from rlshap.explanation.engine import Problem
 from rlshap.explanation.question import Question, pose
 from rlshap.parallel import Arrays, resources, run_tasks
 from rlshap.progress import bar
-from rlshap.rollouts.collect import as_steps, collect
+from rlshap.rollouts.collect import collect
+from rlshap.rollouts.steps import as_steps
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"
@@ -38,16 +39,16 @@ def background_study(
 ) -> xr.Dataset:
     """`rmse(method, size, repeat)` of the values from a reduced background, in units of σ_a.
 
-    Each repeat plays its own `episodes`; without a simulator it resamples those of `background`. The
+    Each repeat plays its own `episodes`; if `background` is a log or an array, it resamples that. The
     reference is the repeat's whole pool, or with `protocol="paper"` the largest size of the same method,
     and then centres may hold fractions of discrete inputs. The estimator's variance is subtracted; errors
     below `resolution` are lost in its noise. `options` are `target`, `groups` and `ignore_checks`.
     """
     check_choice("protocol", protocol, ("default", "paper"))
     check_count("repeats", repeats, 2, 100)
-    for size in sizes or [None]:  # type: ignore[list-item]
+    for size in list(sizes) or [0]:
         check_count("a background size", size)
-    sizes = sorted(set(sizes))
+    sizes = sorted(set(map(int, sizes)))
     question = pose(
         agent, states, states if background is None else background, seed=seed, n_states=n_states, **options
     )
@@ -129,12 +130,12 @@ def background_study(
 
 def _pools(question: Question, background: Any, repeats: int, episodes: int, seed: int) -> tuple[list[np.ndarray], int]:
     agent, rng = question.agent, np.random.default_rng([seed, 3])
-    if agent.env is not None:
+    if agent.env is not None and (background is None or (isinstance(background, xr.Dataset) and "seed" in background)):
         played = as_steps(agent, collect(agent, episodes=episodes * repeats, seed=int(rng.integers(2**31))), "episodes")
         return [played.rows[played.episode // episodes == repeat] for repeat in range(repeats)], episodes
     if background is None:
         raise RlshapError("This agent has no environment to play episodes in. Pass background= to resample a log.")
-    rows, episode = question.pool.rows, question.pool.episode
+    rows, episode = question.pool.rows, question.pool.blocks
     members = np.split(np.argsort(episode, kind="stable"), np.cumsum(np.unique(episode, return_counts=True)[1])[:-1])
     draws = rng.integers(len(members), size=(repeats, len(members)))
     return [rows[np.concatenate([members[index] for index in draw])] for draw in draws], len(members)

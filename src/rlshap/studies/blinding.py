@@ -9,8 +9,8 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_choice
 from rlshap.parallel import compute
-from rlshap.rollouts.collect import blindfold_for
 from rlshap.rollouts.play import episode_seeds, play, play_conditions, repeats_itself
+from rlshap.rollouts.steps import blindfold_for
 
 
 def blind(
@@ -47,7 +47,7 @@ def blind(
         hidden = np.eye(len(names), dtype=bool)
     else:
         hidden = np.array(
-            [fold.groups.mask(entry) for entry in ([features] if isinstance(features, str) else features)]
+            [fold.groups.mask(entry) for entry in ([features] if isinstance(features, str | int) else features)]
         )
         if not hidden.size or not hidden.any(1).all() or len(np.unique(hidden, axis=0)) < len(hidden):
             raise RlshapError("features has an empty or a repeated condition. Give each set of features once.")

@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from rlshap.errors import RlshapError
-from rlshap.studies.statistics import aligned
+from rlshap.results import aligned, result_of
+from rlshap.studies.statistics import ranks
 
 MATERIAL = 0.25  # of the larger importance: smaller differences are real but change no conclusion
 
@@ -18,9 +19,9 @@ def compare(rankings: Mapping[str, xr.Dataset], *, relative: bool = False) -> xr
     importance; `rank_correlation(run, other)` is Spearman's ρ between the rankings. With `relative`,
     each importance is first divided by its run's total.
     """
-    if len(rankings) < 2:
-        raise RlshapError("A comparison needs at least two runs. Give more.")
-    first, *others = rankings.values()
+    if not isinstance(rankings, Mapping) or len(rankings) < 2:
+        raise RlshapError("A comparison takes at least two rankings by name. Give {'a': ranking, 'b': ranking}.")
+    first, *others = (result_of("importance", ranking) for ranking in rankings.values())
     shared = first["feature"][
         [all(name in other["feature"].values for other in others) for name in first["feature"].values]
     ]
@@ -37,9 +38,8 @@ def compare(rankings: Mapping[str, xr.Dataset], *, relative: bool = False) -> xr
         total = joined["importance"].sum("feature").clip(1e-300)
         joined = joined.assign({key: joined[key] / total for key in columns[:3]}).assign_attrs(relative=1)
     gap = (joined["low"].max("run") - joined["high"].min("run")).clip(0)
-    ranks = joined["importance"].values.argsort(1).argsort(1)
     return joined.assign(
         gap=gap,
         differs=gap > MATERIAL * joined["importance"].max("run"),
-        rank_correlation=(("run", "other"), np.corrcoef(ranks)),
+        rank_correlation=(("run", "other"), np.corrcoef(ranks(joined["importance"].values))),
     ).assign_coords(run=list(rankings), other=list(rankings))

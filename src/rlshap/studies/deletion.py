@@ -8,9 +8,10 @@ import xarray as xr
 
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count
-from rlshap.rollouts.collect import blindfold_for
+from rlshap.results import aligned
 from rlshap.rollouts.play import episode_seeds, play
-from rlshap.studies.statistics import aligned, mean_interval, with_interval
+from rlshap.rollouts.steps import blindfold_for
+from rlshap.studies.statistics import mean_interval, with_interval
 
 LEVELS = 12  # points of a curve, at most
 

@@ -3,7 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from rlshap.errors import RlshapError, check_seed
+from rlshap.errors import check_seed
+from rlshap.results import result_of
 from rlshap.studies.statistics import t_quantile
 
 RESAMPLES = 2000
@@ -18,11 +19,7 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
     `estimator_error`. A feature could have any rank from `best_rank` to `worst_rank`.
     """
     check_seed(seed)
-    if not isinstance(explanation, xr.Dataset) or not {"state", "feature", "output"} <= set(explanation.dims):
-        raise RlshapError(
-            "importance takes what rlshap.explain returns, with its state, feature and output dimensions."
-        )
-    ordered = explanation.transpose("state", "feature", "output", ...)
+    ordered = result_of("explain", explanation)
     values, unit = ordered["shap"].values, ordered["unit"].values
     excess = noise_excess(values, ordered["stderr"].values)
     magnitude = np.abs(values) - excess
@@ -33,7 +30,11 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
         "background_error": ordered["background_error"].values,
         "estimator_error": ordered["estimator_error"].values,
     }
-    samples = episode.max() + 1, ordered.attrs.get("background_episodes") or 10, 32
+    if (size := ordered.attrs.get("size")) not in (None, f"{len(values)}×{len(unit)}"):
+        # The stored errors are of the whole explanation. For a part of it, take cautious ones.
+        errors["estimator_error"] = (ordered["stderr"].values / unit).mean((0, 2))
+        errors["background_error"] = errors["background_error"] * int(size.partition("×")[2]) / len(unit)
+    samples = episode.max() + 1, blocks if (blocks := ordered.attrs.get("background_episodes", 0)) > 1 else 10, 32
     half = np.sqrt(sum((t_quantile(count) * error) ** 2 for count, error in zip(samples, errors.values(), strict=True)))
     score = per_state.mean(0).clip(0)
     # A value about one standard error from zero is corrected too much, by up to 0.4 of the correction.

@@ -11,9 +11,9 @@ from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_positive
 from rlshap.parallel import compute
 from rlshap.progress import announce, duration
-from rlshap.rollouts.collect import blindfold_for
 from rlshap.rollouts.game import ReturnGame
 from rlshap.rollouts.play import episode_seeds
+from rlshap.rollouts.steps import blindfold_for
 from rlshap.shapley.estimate import Crew, all_coalitions, shapley_matrix
 from rlshap.shapley.pairs import pair_indices, unexplained_shares
 from rlshap.shapley.sampling import sample

@@ -9,8 +9,8 @@ import xarray as xr
 
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_positive
-from rlshap.rollouts.collect import blindfold_for
 from rlshap.rollouts.play import episode_seeds, play, play_conditions
+from rlshap.rollouts.steps import blindfold_for
 from rlshap.studies.statistics import share_interval, with_interval
 
 SCREEN, SEARCH = 6, 24  # episodes that rank a candidate, and that decide on it

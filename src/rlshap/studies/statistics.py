@@ -1,10 +1,7 @@
 """Intervals that several studies need. All are 95% intervals."""
 
 import numpy as np
-import xarray as xr
 from scipy.special import stdtrit
-
-from rlshap.errors import RlshapError
 
 
 def t_quantile(samples: float) -> float:
@@ -35,10 +32,6 @@ def with_interval(name: str, dims: str | tuple[str, ...], interval: tuple) -> di
     return {f"{name}{suffix}": (dims, values) for suffix, values in zip(("", "_low", "_high"), interval, strict=True)}
 
 
-def aligned(dataset: xr.Dataset, features: xr.DataArray, what: str) -> xr.Dataset:
-    """The dataset with these features, in their order."""
-    if missing := [name for name in features.values if name not in dataset["feature"].values]:
-        raise RlshapError(
-            f"The {what} has no feature {str(missing[0])!r}. Use the same agent, names and groups for both."
-        )
-    return dataset.sel(feature=features.values)
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, with ties averaged."""
+    return (np.sign(values[..., None] - values[..., None, :]).sum(-1) + values.shape[-1] + 1) / 2

@@ -33,7 +33,7 @@ def timeline(
     and `ignore_checks`.
     """
     question = pose(agent, episodes, background, seed=seed, n_states=1, **options)
-    labels = question.steps.episode if question.steps.whole else np.zeros(len(question.steps.rows), int)
+    labels = question.steps.episode if question.steps.labelled else np.zeros(len(question.steps.rows), int)
     check_count("episode", episode, 0)
     if steps is not None:
         check_count("steps", steps)
@@ -44,7 +44,7 @@ def timeline(
     scaled = ((explanation[key] / explanation["unit"]).values for key in ("shap", "stderr"))
     dims = explanation["shap"].dims
     found = explanation.assign({name: (dims, values) for name, values in shares_and_shifts(*scaled).items()})
-    if isinstance(episodes, xr.Dataset) and "seed" in episodes:
+    if isinstance(episodes, xr.Dataset) and "seed" in episodes and episodes["seed"].dims == ("episode",):
         found.attrs["episode_seed"] = int(episodes["seed"].sel(episode=present[episode]))
     return found.assign_coords(time=("state", np.arange(len(question.chosen))))
 

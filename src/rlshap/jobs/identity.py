@@ -1,0 +1,51 @@
+"""Telling that code has changed since a run began. A hash of weights or a factory's name cannot."""
+
+import numpy as np
+import xarray as xr
+
+from rlshap.agents.agent import Agent
+from rlshap.agents.functions import agree
+from rlshap.checks.policy import mixed_rows
+from rlshap.errors import RlshapError
+from rlshap.jobs.plan import Inputs
+from rlshap.rollouts.collect import collect
+from rlshap.rollouts.steps import as_steps
+from rlshap.runs.folder import Run
+
+CELLS = 2**14  # of the stored probes
+STEPS = 30  # of a replayed episode; later, rounding on another machine could have grown
+
+
+def probes(inputs: Inputs) -> xr.Dataset:
+    """Mixed rows and the policy's answers to them."""
+    agent = inputs.agent
+    steps = as_steps(agent, inputs.episodes, "states")
+    states, count = agent.with_context(steps.rows, steps.context), int(np.clip(CELLS // agent.layout.width, 8, 512))
+    rows = mixed_rows(states, steps.rows, inputs.groups.owner, np.random.default_rng(0), count)
+    return xr.Dataset(
+        {"rows": (("row", "input"), rows), "answers": (("row", "output"), agent.actor.policy.in_batches(rows))}
+    )
+
+
+def check_unchanged(agent: Agent, stored: Run, stochastic: bool) -> None:
+    def has(name: str) -> bool:
+        return name in stored and stored.intact(name)
+
+    def holds(check: str) -> bool:
+        return has("checks") and stored.checks["status"].sel(check=check).item() == "holds"
+
+    changed = ""
+    if has("probes") and holds("batch and single row"):
+        answers = agent.actor.policy.in_batches(stored.probes["rows"].values)
+        changed = "policy" * (not agree(answers, stored.probes["answers"].values))
+    if not changed and has("pool") and holds("environment repeats"):
+        again = collect(agent, episodes=1, seed=stored.info["settings"]["data"]["seed"], stochastic=stochastic)
+        steps = slice(min(STEPS, int(stored.pool["length"][0])))
+        old, new = (np.c_[run["observation"][steps], run["reward"][steps]] for run in (stored.pool, again))
+        changed = "environment" * (
+            old.shape != new.shape or not np.allclose(old, new, rtol=0.01, atol=0.01 * old.std(0) + 1e-6)
+        )
+    if changed:
+        raise RlshapError(
+            f"{stored.folder} holds another run: the {changed} behaved differently then. Choose another folder."
+        )
