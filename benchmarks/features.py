@@ -3,6 +3,7 @@
 python benchmarks/features.py [PART ...]     parts: latency, forward, sources, kinds
 """
 
+import logging
 import sys
 import tempfile
 import warnings
@@ -17,7 +18,8 @@ import rlshap
 
 
 def latency():
-    """One state from a cold call, beside KernelExplainer on the same 1,000 rows."""
+    """One state from a cold call, beside KernelExplainer on the same 1,000 rows. Imports are not counted."""
+    rlshap.explain(np.tanh, np.eye(2), background=np.eye(2))
     for name in SIX:
         agent, known = load(name), reference(name)
         rows, state = shap.sample(known["background"], 1000), known["states"][:1]
@@ -33,7 +35,7 @@ def forward():
 
     agent, known = load("HalfCheetah"), reference("HalfCheetah")
     question, rng = pose(agent, known["states"], known["background"], seed=0), np.random.default_rng(0)
-    with threadpool_limits(1), question.problem((0,)).playing(question.inputs) as (game, _):
+    with rlshap.compute(workers=1), threadpool_limits(1), question.problem((0,)).playing(question.inputs) as (game, _):
         play = game.prepare(rng.random((4096, 17)) < 0.5, rng.integers(1000, size=4096))
         ours = 16 * 4096 * 2 * 256 * (17 + 256 + 6) / timed(lambda: play(np.arange(16)), 9)[1]
         pairs = [(torch.randn(rows, width), torch.randn(width, width)) for rows, width in ((1024, 256), (2048, 1024))]
@@ -96,6 +98,7 @@ def kinds():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable()
     print(machine())
     for part in sys.argv[1:] or ["latency", "forward", "sources", "kinds"]:
         globals()[part]()

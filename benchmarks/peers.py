@@ -8,6 +8,7 @@ Errors are against independent values for the whole pool, and rlshap's is taken 
 
 import argparse
 import itertools
+import logging
 import pickle
 import subprocess
 import warnings
@@ -180,6 +181,8 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.disable()
+    rlshap.explain(np.tanh, np.eye(2), background=np.eye(2))  # imports are not counted, for us or for the peers
     names = [name for name in (*SIX, *UNTUNED) if name.startswith(tuple((options.only or "").split(",")))]
     options.out.mkdir(parents=True, exist_ok=True)
     table = pd.DataFrame()

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ from rlshap.progress import bar
 
 Arrays = dict[str, np.ndarray]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+IDLE = 30  # seconds after which workers leave
 WORTH_A_POOL = 2.0  # seconds of remaining work that repay starting worker processes
 
 
@@ -46,6 +48,13 @@ class Resources:
 
 _cores = lru_cache(loky.cpu_count)
 _resources: ContextVar[Resources] = ContextVar("resources")
+
+
+_pool_used: deque[float] = deque(maxlen=1)
+
+
+def workers_are_up() -> bool:
+    return any(time.monotonic() - last < IDLE for last in _pool_used)
 
 
 def resources() -> Resources:
@@ -150,9 +159,10 @@ def _locally(
     if not left:
         return
     pool = loky.get_reusable_executor(
-        cores, timeout=30, initializer=_start_worker, initargs=((os.getcwd(), *sys.path),), env=ONE_THREAD
+        cores, timeout=IDLE, initializer=_start_worker, initargs=((os.getcwd(), *sys.path),), env=ONE_THREAD
     )
     stack.push(lambda kind, error, trace: pool.shutdown(kill_workers=True) if error else None)
+    stack.callback(lambda: _pool_used.append(time.monotonic()))
     futures = {pool.submit(_run_packed, packed, task): index for index, task in left.items()}
     try:
         for future in as_completed(futures):

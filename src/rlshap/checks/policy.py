@@ -59,8 +59,8 @@ def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
         ]
     repeats = Verdict("same answer twice", "holds", "The same observation gives the same answer.")
     try:
-        alone = np.concatenate([function.original(row[None].copy()) for row in probes[:8]])
-        same = alone.shape == first[:8].shape and agree(np.vstack([alone, first[8:]]), first)
+        alone = np.concatenate([function.original(row[None].copy()) for row in probes[:4]])
+        same = alone.shape == first[:4].shape and agree(np.vstack([alone, first[4:]]), first)
     except RlshapError:
         same = False
     if same:

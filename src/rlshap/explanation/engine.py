@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -91,7 +91,7 @@ class Problem:
                 shap[:, live], stderr[:, live] = estimate.values.cpu().numpy(), estimate.stderr.cpu().numpy()
                 if not np.isfinite(shap + stderr).all():
                     raise not_finite()
-                variances[:, 0, live] = self._importance_variances(states, live, estimate, rng)
+                variances[:, 0, live] = self._importance_variances(game, states, live, estimate, rng)
             base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
             crew.report(1)
         counts = {
@@ -117,17 +117,16 @@ class Problem:
         )
 
     def _importance_variances(
-        self, states: np.ndarray, live: np.ndarray, estimate: Estimate, rng: np.random.Generator
+        self, game: MaskingGame, states: np.ndarray, live: np.ndarray, estimate: Estimate, rng: np.random.Generator
     ) -> np.ndarray:
         slope = estimate.values.sign() / estimate.values.new_tensor(self.unit * len(self.unit))
         replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
         variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(live.sum())]
         if self.episodes:
             pool = self.episodes.problem
-            if pool.background is self.background:
-                pool.order = self.order
-            with pool.playing(states, live) as (game, _):
-                blocks = self.episodes.blocks[pool.order]
+            same = pool.background is self.background
+            with nullcontext((game, None)) if same else pool.playing(states, live) as (game, _):
+                blocks = self.episodes.blocks[self.order if same else pool.order]
                 variances[1] = block_variance(game, slope, blocks, min(estimate.queries // 20, 2**18), rng)
         return np.array(variances)
 

@@ -11,6 +11,7 @@ from rlshap.runs.folder import Run
 def demo(out: Path, seed: int, command: str) -> Run:
     settings = Settings(
         seed=seed,
+        episodes=6,
         n_states=500,
         blind_episodes=16,
         background_states=24,

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from rlshap.report.wording import correlation, interval, listed, plus_minus, rounded, where, with_range
+from rlshap.report.wording import correlation, interval, listed, plus_minus, rounded, where
 from rlshap.runs.folder import Run
 
 CLEAR = 3  # standard errors, for an interaction to be named
@@ -150,10 +150,9 @@ def _deletion(run: Run) -> list[str]:
 def _retraining(run: Run) -> list[str]:
     result = run.retraining
     means, full = result["episode_return"].mean("episode"), float(result["full_return"].mean())
-    span = with_range(means.median(), means.min(), means.max())
     return [
-        f"{result.attrs['algorithm']} agents trained anew without one feature each return a median of {span}, "
-        f"against {full:,.0f} with all."
+        f"{result.attrs['algorithm']} agents trained anew, each without one feature, return from {means.min():,.0f} "
+        f"to {means.max():,.0f}. One trained the same way with all features returns {full:,.0f}; each is a single run."
     ]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_seed
-from rlshap.parallel import Arrays, run_tasks
+from rlshap.parallel import Arrays, run_tasks, workers_are_up
 from rlshap.rollouts.loop import Blindfold, Episodes, Stage
 
 MOST_EPISODES = 10**6
@@ -59,7 +59,7 @@ def play(
     pieces = np.array_split(np.arange(len(seeds)), -(-len(seeds) // size))
     tasks = [Episodes(seeds[i], None if hidden is None else hidden[i], policy, record) for i in pieces]
     with closing(stage_for(agent, fold, policy)) as stage:
-        long = len(seeds) >= LONG and stage.maker.label.startswith(SIMULATORS)
+        long = (len(seeds) >= LONG or workers_are_up()) and stage.maker.label.startswith(SIMULATORS)
         results = run_tasks(stage, tasks, label=label, identity=(agent.sha256, stage.maker.label, fold), long=long)
     return {key: np.concatenate([result[key] for result in results]) for key in results[0]}
 

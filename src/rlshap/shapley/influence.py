@@ -23,19 +23,19 @@ def block_variance(
     if len(members) < 2:
         return np.zeros(game.players)
     steps = game.players + 1
-    walks = max(16, max(queries, 2048) // (steps * len(members)))
+    walks = max(8, max(queries, 1024) // (steps * len(members)))
     states = rng.permutation(max(walks, game.states))[:walks] % game.states
     places = rng.permuted(np.tile(np.arange(game.players), (walks, 1)), axis=1)
     quantiles = (np.arange(walks) + rng.random(walks)) / walks
-    effects = np.empty((len(members), walks, game.players))
-    for part in np.array_split(np.arange(walks), min(walks, 1 + walks * steps * len(game.owner) // CELLS)):
-        masks = (places[part, None] < np.arange(steps)[:, None]).reshape(-1, game.players)
-        back = torch.as_tensor(places[part], device=game.device)[..., None]
-        for block, rows in enumerate(members):  # rows are in strata order, so one quantile finds similar rows
-            chosen = rows[(quantiles[part] * len(rows)).astype(int)]
-            payoffs = game.run(game.mixed(states[part].repeat(steps), masks, chosen.repeat(steps)))
-            gains = payoffs.unflatten(0, (len(part), steps)).diff(dim=1).take_along_dim(back, 1)
-            effects[block, part] = (gains * weights[states[part]]).sum(2).cpu().numpy()
+    # Rows are in strata order, so one quantile finds similar rows in every block.
+    chosen = np.array([rows[(quantiles * len(rows)).astype(int)] for rows in members])
+    effects, cells = np.empty((len(members), walks, game.players)), chosen.size * steps * len(game.owner)
+    for part in np.array_split(np.arange(walks), min(walks, 1 + cells // CELLS)):
+        masks = np.tile((places[part, None] < np.arange(steps)[:, None]).reshape(-1, game.players), (len(members), 1))
+        mixed = game.mixed(np.tile(states[part].repeat(steps), len(members)), masks, chosen[:, part].repeat(steps))
+        gains = game.run(mixed).unflatten(0, (len(members), len(part), steps)).diff(dim=2)
+        back = torch.as_tensor(places[part], device=game.device)[None, ..., None]
+        effects[:, part] = (gains.take_along_dim(back, 2) * weights[states[part]]).sum(3).cpu().numpy()
     share = np.array([len(rows) for rows in members]) / len(blocks)
     deviations = share[:, None, None] * (effects - np.tensordot(share, effects, 1))
     excess = deviations.mean(1) ** 2 - (np.diff(deviations, axis=1) ** 2).mean(1) / (2 * walks)
