@@ -63,6 +63,7 @@ def claims(runs: Mapping[str, Run]) -> pd.DataFrame:
         study, found = run.background, run.agreement
         slope = float(study["exponent"].sel({"method": "sample"}))
         error = study["rmse"].sel(size=slice(None, study.attrs["largest_compared"])).mean("repeat")
+        error = error.clip(study["resolution"].sel(size=error["size"]))  # what is below it is only known to be so
         ratio = (error.sel({"method": "kmeans"}) / error.sel({"method": "sample"})).values
         five = float(error.sel(size=5).max() / study["tolerance_line"])
         tests = [

@@ -2,6 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patheffects import withStroke
 
 from rlshap.plots.theme import literal
 
@@ -10,7 +11,7 @@ FONT = 7.5
 
 def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str]) -> None:
     """Each name takes the nearest free place. Call it last: it lays the figure out to know the room."""
-    figure = ax.get_figure(root=True) if hasattr(ax.figure, "subplotspec") else ax.figure
+    figure = ax.figure.figure  # the whole figure, also of a subfigure
     figure.draw_without_rendering()  # type: ignore[union-attr]
     to_points = 72 / ax.figure.dpi
     points, frame = ax.transData.transform(np.c_[x, y]) * to_points, ax.bbox.get_points() * to_points
@@ -33,5 +34,13 @@ def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str]) -> No
         )
         offset = tuple(centres[best] - point)
         ax.annotate(
-            text, anchor, offset, textcoords="offset points", ha="center", va="center", fontsize=FONT, arrowprops=leader
+            text,
+            anchor,
+            offset,
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            fontsize=FONT,
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+            arrowprops=leader,
         ).set_in_layout(False)

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from rlshap.report.wording import correlation, interval, listed, plus_minus, rounded, where
+from rlshap.report.wording import correlation, interval, listed, plus_minus, predicts, rounded, where
 from rlshap.runs.folder import Run
 
 CLEAR = 3  # standard errors, for an interaction to be named
@@ -37,6 +37,8 @@ def _subject(run: Run) -> list[str]:
         f"{explanation.sizes['state']:,} states{episodes} {source}"
         + (f", with {attrs['held_fixed']} held fixed." if attrs["held_fixed"] else ".")
     ]
+    if attrs["target"] == "q":
+        sentences[0] += " What moves all Q-values alike changes no choice; --target margin explains the choice itself."
     saturated = explanation["saturated"].sortby(-explanation["saturated"])
     if often := [f"{name} ({share:.0%})" for name, share in saturated.to_series().items() if share >= 0.05]:
         sentences[0] += f" Share of steps at an actuator limit: {listed(often, 4)}."
@@ -60,7 +62,7 @@ def _drivers(run: Run) -> list[str]:
         more = f", and {len(ties) - 3} more groups further down" * (len(ties) > 3)
         sentences.append(f"These are ties, whose order should not be read: {'; '.join(spans)}{more}.")
     if ignored := ranking["feature"].values[ranking["low"].values <= 0].tolist():
-        sentences.append(f"No effect is seen of {listed(ignored)}.")
+        sentences.append(f"Too small to tell from no effect at all: {listed(ignored)}.")
     return sentences
 
 
@@ -85,13 +87,13 @@ def _closed_loop(run: Run) -> list[str]:
             f"So r = {r} between importance and blinded return tells nothing about what can be spared."
         ]
     else:
-        link = "predicts" if found["pearson_r_high"] < 0 else "does not clearly predict"
+        link = "predicts" if predicts(found) else "does not clearly predict"
         loss = (
             f"Over half of the return is lost without {listed(critical, joint='or')}"
             if critical
             else "No single feature costs half of the return"
         )
-        sentences = [f"{loss}. Importance {link} what blinding costs (r = {r})."]
+        sentences = [f"{loss}. Importance {link} what blinding costs: r = {r}."]
     if surprises := where(found, "surprise"):
         first = found.sel(feature=surprises[0])
         sentences.append(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlshap.report.wording import correlation, episode_error, listed, where
+from rlshap.report.wording import correlation, episode_error, listed, predicts, where
 from rlshap.runs.folder import Run
 
 
@@ -18,10 +18,11 @@ class Row:
 
 RULES = {
     "Set-up checks": "Takes the worst verdict of the checks that could run.",
-    "Estimator error": "Holds if the RMS standard error is at most 0.02 σ, and fails above 0.1 σ.",
+    "Estimator error": "Holds if the RMS standard error is under a fifth of the values' RMS, "
+    "and fails if it exceeds that RMS. --tolerance sets it.",
     "Background": "Holds if other episodes would move the values by under a quarter of their spread, "
     "and fails above half.",
-    "Closed loop": "Holds if r is clearly negative and there is no surprise. Fails if r is not negative, "
+    "Closed loop": "Holds if r is −0.3 or lower, clear of zero, and there is no surprise. Fails if r is not negative, "
     "or every feature is critical.",
 }
 
@@ -48,10 +49,12 @@ def _checks(run: Run) -> tuple[str, str]:
 
 
 def _estimator(run: Run) -> tuple[str, str]:
-    error = float(np.sqrt(((run.explanation["stderr"] / run.explanation["unit"]) ** 2).mean()))
-    return _graded(error, 0.02, 0.1), "none: the values are exact" if run.explanation.attrs[
-        "method"
-    ] == "exact" else f"{error:.2g} σ"
+    values = run.explanation
+    if values.attrs["method"] == "exact":
+        return "holds", "none: the values are exact"
+    error, total = (float(np.sqrt(((values[key] / values["unit"]) ** 2).mean())) for key in ("stderr", "shap"))
+    size = np.sqrt(max(total**2 - error**2, 0))
+    return _graded(error, size / 5 + 1e-6, size + 1e-6), f"{error:.2g} σ, in values of typically {size:.2g} σ"
 
 
 def _background(run: Run) -> tuple[str, str]:
@@ -71,4 +74,4 @@ def _closed_loop(run: Run) -> tuple[str, str]:
     figure += f"; {surprises or 'no'} surprise{'s' * (surprises != 1)}"
     if found["pearson_r"] >= 0:
         return "fails", figure
-    return "holds" if found["pearson_r_high"] < 0 and not surprises else "doubtful", figure
+    return "holds" if predicts(found) and not surprises else "doubtful", figure

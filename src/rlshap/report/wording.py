@@ -40,6 +40,11 @@ def plus_minus(value: Any, error: Any) -> str:
     return f"{rounded(value, error)} ± {rounded(error, error)}" if float(error) > 0 else rounded(value, 0)
 
 
+def predicts(agreement: Any) -> bool:
+    """Whether importance can be said to predict the blinded return."""
+    return bool(agreement["pearson_r_high"] < 0 and agreement["pearson_r"] <= -0.3)
+
+
 def episode_error(study: Any) -> str:
     return "at most " * bool(study.attrs.get("episode_error_is_bound")) + f"{float(study['episode_error']):.2g} σ"
 

@@ -82,11 +82,10 @@ def select_sensors(
     keep, floor = ~hidden, random.mean() + FAILED * (full - random).mean()
     verdict = (
         f"{keep.sum()} of {len(keep)} features keep {kept[0]:.1%} of the return above random play "
-        f"({kept[1]:.1%} to {kept[2]:.1%}) on {episodes} fresh seeds; "
-        f"{', '.join(names[~keep])} can be dropped together."
+        f"({kept[1]:.1%} to {kept[2]:.1%}) on {episodes} fresh seeds. Dropped: {', '.join(names[~keep])}."
     )
     if keep.all():
-        tried = f"; {len(attempts) - 1} smaller sets passed the search but were not confirmed" * (len(attempts) > 1)
+        tried = "; what the search dropped was not confirmed on fresh seeds" * (len(attempts) > 1)
         verdict = f"Nothing can be dropped while keeping {share:.0%} of the return above random play{tried}."
     by_episode = {"episode_return": blinded, "full_return": full, "random_return": random, "seed": seeds}
     return xr.Dataset(

@@ -16,7 +16,7 @@
   function drawEpisode() {
     const output = $("output").selectedIndex, mode = $("mode").value, height = 150 + 16 * count;
     const z = rows.map(row => series(mode, output * count + row));
-    const limit = mode === "share" ? 1 : Math.max(1e-9, ...z.map(line => line.reduce((most, x) => Math.max(most, Math.abs(x)), 0)));
+    const limit = mode === "share" ? 1 : Math.max(1e-9, ...z.slice(0, data.observation.length / steps).map(line => line.reduce((most, x) => Math.max(most, Math.abs(x)), 0)));
     const split = 1 - 105 / height;
     Plotly.react("course", [
       {y: series("prediction", output), yaxis: "y2", line: {color: colour("--ink"), width: 1}},
@@ -48,7 +48,7 @@
     const output = $("output").selectedIndex, step = +$("step").value, shown = bars(step);
     const base = series("base", output)[step], prediction = series("prediction", output)[step];
     const rule = (x, dash) => ({type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: {color: colour("--soft"), width: 1, dash}});
-    $("readout").textContent = `Step ${step}: ${data.outputs[output]} is ${number(prediction)}; its background mean (dashed) is ${number(base)}.`;
+    $("readout").textContent = `Step ${step}: the output for ${data.outputs[output]} is ${number(prediction)}; its background mean (dashed) is ${number(base)}.`;
     $("cursor").style.left = `calc(${margin.l}px + (100% - ${margin.l + margin.r}px) * ${(step + 0.5) / steps})`;
     if (data.frames.length) {
       $("frame").hidden = false;
