@@ -94,7 +94,7 @@ def test_a_full_disk_loses_only_the_task_that_it_hit(tmp_path, monkeypatch, smal
     monkeypatch.setattr(rlshap, "timeline", lambda *args, **options: 1 / 0, raising=False)  # stop after blinding
     with pytest.raises(ZeroDivisionError):
         rlshap.audit(agent, out=tmp_path, workers=1, **small)
-    assert len(resets) == 8 + 8 + 4  # the last of four tasks, random play, and the test for repetition
+    assert len(resets) == 1 + 8 + 8 + 4  # a replay, the last of four tasks, random play, the test for repetition
 
 
 def test_another_run_in_the_folder_is_refused_with_the_difference(deep_run, tmp_path, small):

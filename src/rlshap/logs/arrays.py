@@ -1,6 +1,6 @@
 """Logs that hold arrays: NumPy files and Minari datasets."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,15 @@ Log = tuple[Any, np.ndarray | None, np.ndarray | None]
 """Observations (an array, or a dict of arrays), actions, and each step's episode."""
 
 
-def read_numpy(path: Path) -> Log:
+def read_numpy(path: Path, keys: Collection[object] = ()) -> Log:
+    """`keys` are those of the agent's Dict observation, of which one may well be called `observation`."""
     loaded = np.load(path)
     if isinstance(loaded, np.ndarray):
         return loaded, None, None
     with loaded:
         arrays = {name.lower(): loaded[name] for name in loaded.files}
         original = {name.lower(): name for name in loaded.files}
+        parts = {name: loaded[name] for name in loaded.files if name in keys}
     observations, actions, episode = (
         next((arrays.pop(name) for name in names if name in arrays), None)
         for names in (OBSERVATIONS, ACTIONS, EPISODES)
@@ -33,7 +35,7 @@ def read_numpy(path: Path) -> Log:
     if observations is None:  # one array, or one for each key of a Dict observation
         rest = {original[name]: array for name, array in arrays.items() if name not in (*ENDS, "reward", "rewards")}
         observations = next(iter(rest.values())) if len(rest) == 1 else rest
-    return observations, actions, episode
+    return parts if keys and len(parts) == len(keys) else observations, actions, episode
 
 
 def is_minari(path: Path) -> bool:

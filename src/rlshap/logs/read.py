@@ -46,9 +46,10 @@ def read_log(
     if file.stat().st_size > MOST_BYTES:
         raise RlshapError(f"{file} is larger than the limit of {MOST_BYTES:,} bytes. Cut it to a few hundred episodes.")
     layout, suffix = agent.layout if agent and not agent.bind else None, file.suffix.lower()
+    keys = {part.path[0] for part in layout.parts if part.path} if layout else set()
     with reading(file, "a log"):
         if is_minari(file) or suffix in (".npy", ".npz"):
-            observations, actions, episode = read_minari(file) if is_minari(file) else read_numpy(file)
+            observations, actions, episode = read_minari(file) if is_minari(file) else read_numpy(file, keys)
             rows, names = _from_arrays(observations, layout, file)
         elif suffix in (".parquet", ".pq", ".csv", ".tsv", ".txt", ".dat", ".log"):
             table = read_parquet(file) if suffix in (".parquet", ".pq") else read_delimited(file)

@@ -68,6 +68,7 @@ class Tally:
             crew,
             0,
         )
+        self.rounds = 0
         self.unit = (scale * math.sqrt(game.players * game.outputs)).to(game.dtype)
         ((pairs, stack),) = self._stacks([(pilot, np.arange(game.states))])
         self.lineage = trace_lineage((stack[:, 1:] / self.unit).flatten(1))
@@ -80,13 +81,15 @@ class Tally:
 
     def plan(self, target: float, left: float) -> list[Rung]:
         """The designs that bring every state to the target variance, or as near as `left` queries can."""
+        self.rounds += 1
+        aim = AIM * 0.9 ** max(0, self.rounds - 4)  # states that keep missing are given ever more room
         reach, current = self.lineage.join.square(), self.variance(self.stack)
         noise = self.variance(self.innovations) * self.worth
         # Innovations are not quite independent: hold the model to the variance that is seen.
         calibration = ((reach @ (noise / self.worth) + 1e-30) / (current + 1e-30)).clamp(1e-3, 1e3)
         target = max(target, float(current.mean()) * self.queries / max(left, 1) / 8)
         while (current > target).any() and left > self.queries / 8:
-            allowed = torch.where(current > target, AIM * target, target) * calibration
+            allowed = torch.where(current > target, aim * target, target) * calibration
             needs = (plan_budgets(reach, noise, self.worth, allowed) - self.worth).cpu().numpy().astype(float)
             if not needs.any():
                 needs[(current > target).cpu().numpy()] = self.pilot
