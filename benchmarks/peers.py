@@ -137,8 +137,6 @@ def seconds_at(points, target):
         return float(np.exp(np.interp(np.log(target), np.log(points.error), np.log(points.seconds))))
     if points.error.iloc[-1] < target:
         points = points.iloc[-1:]
-        if points.error.iloc[0] < target / 2:  # too far to scale: KMeans gains precision much faster than that
-            return float(points.seconds.iloc[0])
     return float((points.seconds * (points.error / target) ** 2).min())
 
 
