@@ -111,11 +111,12 @@ def test_videos_replay_the_best_and_worst_episodes(tmp_path):
 
 def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkeypatch, small):
     pytest.importorskip("mujoco")
-    monkeypatch.setenv("MUJOCO_GL", "nothing")
+    monkeypatch.setenv("MUJOCO_GL", "nothing")  # breaks MuJoCo in every new process, hence one worker
     run = rlshap.audit(
         rlshap.load_agent(DEMO),
         out=tmp_path,
         videos=True,
+        workers=1,
         **small | {"episodes": 2, "blind_episodes": 2, "timeline_steps": 5},
     )
     assert "libegl1" in run.info["not_run"]["videos"]
