@@ -2,39 +2,41 @@
 
 import pickle
 import sys
-import time
 import warnings
 
 import numpy as np
-import onnxruntime
+from peer_tools import first_states, onnx_function
 from shapiq import approximator
 
 warnings.simplefilter("ignore")
-graph, name, states, rows, weights, budget = pickle.load(sys.stdin.buffer)
-session = onnxruntime.InferenceSession(graph)
+graph, states, settings = pickle.load(sys.stdin.buffer)
+function = onnx_function(graph)
+outputs = function(states).shape[1]
 
 
-def explain(state):
+def explain(state, name, rows, weights, budget):
     """One approximator an output, with the same seed, so that the coalitions are evaluated only once."""
     cache = {}
 
     def worth(masks):
-        if new := list({mask.tobytes(): mask for mask in masks if mask.tobytes() not in cache}.values()):
-            for part in np.array_split(np.array(new), 1 + len(new) * len(rows) // 4096):
-                mixed = np.where(part[:, None], state, rows).reshape(-1, len(state)).astype(np.float32)
-                outputs = session.run(None, {"rows": mixed})[0].reshape(len(part), len(rows), -1) if len(part) else []
-                cache.update({mask.tobytes(): weights @ block for mask, block in zip(part, outputs, strict=True)})
-        return np.array([cache[mask.tobytes()] for mask in masks])
+        masks = np.atleast_2d(masks).astype(bool)
+        if (key := masks.tobytes()) not in cache:
+            mixed = np.where(masks[:, None], state.astype("f4"), rows).reshape(-1, len(state))
+            cache[key] = weights @ function(mixed).reshape(len(masks), len(rows), outputs)
+        return cache[key]
 
     def values(output):
         options = {"index": "SV"} if name == "RegressionMSR" else {}
         estimator = getattr(approximator, name)(n=len(state), random_state=0, **options)
-        game = lambda masks: worth(np.atleast_2d(masks).astype(bool))[:, output]  # noqa: E731
-        return estimator.approximate(min(budget, 2 ** len(state)), game).get_n_order_values(1)
+        return estimator.approximate(budget, lambda masks: worth(masks)[:, output]).get_n_order_values(1)
 
-    return np.stack([values(output) for output in range(worth(np.ones((1, len(state)), bool)).shape[1])], 1)
+    return np.stack([values(output) for output in range(outputs)], 1)
 
 
-start = time.perf_counter()
-found = [explain(state).tolist() for state in states]
-sys.stdout.buffer.write(pickle.dumps((found, time.perf_counter() - start)))
+found = []
+for name, rows, weights, budget in settings:
+    rows = rows.astype("f4")
+    explain(states[0], name, rows[:1], weights[:1], budget)  # loads what it needs, which is not counted
+    values, seconds = first_states(lambda state: explain(state[0], name, rows, weights, budget), states)
+    found.append((values.tolist(), seconds))
+sys.stdout.buffer.write(pickle.dumps(found))

@@ -2,8 +2,8 @@
 
     python benchmarks/peers.py [--shapiq PYTHON] [--only Hopper,Ant] [--out DIR]
 
-rlshap explains all 1,000 states. A peer explains the first few and is scaled to 1,000, its set-up counted once.
-Errors are against independent values for the whole pool, and rlshap's is taken on the same states as the peer's.
+rlshap explains all 1,000 states. A peer explains up to 16 of them and is scaled to 1,000, its set-up counted once.
+Errors are against independent values for the whole pool. Every method's time is read off at an error of 0.01.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import shap
 import torch
 from common import SIX, error, folder, load, machine, reference, thousand_states, timed
 from gpu import captum_values
+from peer_tools import first_states, onnx_function
 
 import rlshap
 from rlshap.agents.load import DEMO
@@ -74,84 +75,98 @@ def case(name):
 
 
 def configurations(agent, background, states, options):
-    """Yields a peer, its setting, its set-up's seconds, and its values for the first few states with their seconds."""
-    function, width, rng = agent.actor.policy.original, states.shape[1], np.random.default_rng(0)
-    centres = {}
+    """Yields a peer, its setting, its set-up's seconds, and its values for the first states with the seconds a state."""
+    policy, width, rng = agent.actor.policy, states.shape[1], np.random.default_rng(0)
+    function = onnx_function(policy.graph.model)
+    # Centres × coalitions. Few features allow every coalition, and many centres are then the cheaper gain.
+    few = [(size, budget) for size in (5, 10, 20, 50, 100, 200) for budget in (64, 128, 256)]
+    grid = few if width <= 8 else [(30, 300), (100, 300), (100, 1000), (300, 1000), (300, 2048)]
+    centres = {size: timed(lambda: shap.kmeans(background, size, round_values=False)) for size in dict(grid)}
 
-    def kmeans(size):
-        if size not in centres:
-            centres[size] = timed(lambda: shap.kmeans(background, size, round_values=False))
-        return centres[size]
-
-    def kernel(data, count, coalitions="auto"):
+    def kernel(function, data, coalitions):
         explainer = shap.KernelExplainer(function, data)
-        return explainer.shap_values(states[:count], l1_reg=False, nsamples=coalitions, silent=True)
+        options = {"l1_reg": False, "nsamples": coalitions, "silent": True, "gc_collect": False}
+        return first_states(lambda some: explainer.shap_values(some, **options), states)
 
-    def shapiq(name, data, budget):
-        job = agent.actor.policy.graph.model, name, states[:2], data.data, data.weights, budget
-        script = Path(__file__).with_name("peer_shapiq.py")
-        return pickle.loads(
-            subprocess.run([options.shapiq, script], input=pickle.dumps(job), stdout=subprocess.PIPE, check=True).stdout
-        )
-
-    def permutation(size):
+    def permutation(size, orders):
         masker = shap.maskers.Independent(background[rng.choice(len(background), size, replace=False)], size)
         explainer = shap.PermutationExplainer(function, masker)
         explainer(states[:1], max_evals=2 * width + 1, silent=True)  # compiles with Numba, which is not counted
-        return timed(lambda: explainer(states[:2], max_evals=16 * (2 * width + 1), silent=True).values)
+        return first_states(
+            lambda some: explainer(some, max_evals=orders * (2 * width + 1), silent=True).values, states
+        )
 
     sampling = shap.SamplingExplainer(function, background)
-    yield "shap Sampling", 20000, 0, timed(lambda: sampling.shap_values(states[:16], nsamples=20000, silent=True))
-    yield PAPER, 1000, 0, timed(lambda: kernel(shap.sample(background, 1000), 2))
-    for size in (10, 30, 100) if width < 10 else (30, 200):
-        yield (
-            "shap Kernel, KMeans",
-            size,
-            kmeans(size)[1],
-            timed(lambda: kernel(kmeans(size)[0], 8 if width < 10 else 3)),
+    for count in (5000, 20000):
+        values, seconds = timed(lambda: sampling.shap_values(states, nsamples=count, silent=True))
+        yield "shap Sampling", count, 0, (values, seconds / len(states))
+    yield PAPER, 1000, 0, kernel(policy.original, shap.sample(background, 1000), "auto")
+    for size, budget in grid:
+        yield "shap Kernel, KMeans", f"{size}×{budget}", centres[size][1], kernel(function, centres[size][0], budget)
+    for size, orders in ((500, 4), (1500, 16)):
+        yield "shap Permutation", f"{size}×{orders}", 0, permutation(size, orders)
+    rows = torch.tensor(background, dtype=torch.float32)
+    for setting in ((16, 64), (64, 256)):
+        found = first_states(
+            lambda some: captum_values(policy.module, torch.tensor(some, dtype=torch.float32), rows, setting), states, 4
         )
-    yield "shap Permutation", 500, 0, permutation(500)
-    module = agent.actor.policy.module
-    tensors = [torch.tensor(array, dtype=torch.float32) for array in (states[:8], background)]
-    yield "Captum", 4096, 0, timed(lambda: captum_values(module, *tensors, (32, 128)))
-    for name in ("OddSHAP", "RegressionMSR", "LeverageSHAP") if options.shapiq else ():
-        size = 100 if width < 10 else 200
-        yield f"shapiq {name}", size, kmeans(size)[1], shapiq(name, kmeans(size)[0], 1000)
+        yield "Captum", "×".join(map(str, setting)), 0, found
+    if options.shapiq:
+        # The two with a boosted-tree proxy take so long to fit it that smaller settings gain them nothing.
+        slow = [(size, 256) for size in (10, 100, 200)] if width <= 8 else [(100, 1000), (300, 1000)]
+        runs = [("LeverageSHAP", *setting) for setting in grid]
+        runs += [(name, *setting) for name in ("OddSHAP", "RegressionMSR") for setting in slow]
+        job = [(name, centres[size][0].data, centres[size][0].weights, budget) for name, size, budget in runs]
+        answer = subprocess.run(
+            [options.shapiq, Path(__file__).with_name("peer_shapiq.py")],
+            input=pickle.dumps((policy.graph.model, states, job)),
+            stdout=subprocess.PIPE,
+            check=True,
+        )
+        for (name, size, budget), found in zip(runs, pickle.loads(answer.stdout), strict=True):
+            yield f"shapiq {name}", f"{size}×{budget}", centres[size][1], found
 
 
 def measure(name, options):
     agent, known, states = case(name)
-    ours, seconds = timed(lambda: rlshap.explain(agent, states, background=known["background"]))
-    rows = [(name, "rlshap", TARGET, seconds, error(ours.shap.values, known), np.nan)]
-    for peer, setting, setup, (values, spent) in configurations(agent, known["background"], states, options):
+    rows = []
+    for tolerance in (TARGET, 1.5 * TARGET, 2.25 * TARGET):
+        runs = []
+        while len(runs) < 5 and sum(seconds for _, seconds in runs) < 6:  # 16 states' error is itself noisy
+            given = {"background": known["background"], "tolerance": tolerance, "seed": len(runs)}
+            runs.append(timed(lambda: error(rlshap.explain(agent, states, **given).shap.values, known)))
+        errors, seconds = np.transpose(runs)
+        rows.append((name, "rlshap", tolerance, seconds.mean(), np.sqrt((errors**2).mean()), len(known["shap"])))
+    checked = states[: len(known["shap"])]
+    for peer, setting, setup, (values, each) in configurations(agent, known["background"], checked, options):
         values = np.reshape(values, (len(values), *known["shap"].shape[1:]))
-        same = error(ours.shap.values[: len(values)], known)
-        rows.append((name, peer, setting, setup + 1000 * spent / len(values), error(values, known), same))
-    return pd.DataFrame(rows, columns=["agent", "method", "setting", "seconds", "error", "our_error_there"])
+        rows.append((name, peer, setting, setup + 1000 * each, error(values, known), len(values)))
+    return pd.DataFrame(rows, columns=["agent", "method", "setting", "seconds", "error", "states"])
 
 
-def seconds_at(points, target):
-    """Along the peer's own sweep where that spans the target, and else by time × error² from its best point."""
-    points = points.sort_values("error")
-    if points.error.iloc[0] <= target <= points.error.iloc[-1]:
-        return float(np.exp(np.interp(np.log(target), np.log(points.error), np.log(points.seconds))))
-    if points.error.iloc[-1] < target:
-        points = points.iloc[-1:]
-    return float((points.seconds * (points.error / target) ** 2).min())
+def frontier(points):
+    """The settings that no other beats in both time and error, fastest first."""
+    points = points.sort_values("seconds")
+    return points[points.error == points.error.cummin()]
+
+
+def seconds_at_target(points):
+    """Between the two best settings around the target; if none reaches it, by time × error² from the best."""
+    points = frontier(points)[::-1]
+    if points.error.min() > TARGET:
+        return float((points.seconds * (points.error / TARGET) ** 2).min())
+    return float(np.exp(np.interp(np.log(TARGET), np.log(points.error), np.log(points.seconds))))
 
 
 def summary(table):
     lines = []
     for name, rows in table.groupby("agent", sort=False):
-        ours, peers = rows.iloc[0], rows.iloc[1:]
-        ratios = {
-            peer: seconds_at(points, points.our_error_there.iloc[0]) / ours.seconds
-            for peer, points in peers.groupby("method")
-        }
-        best, paper = min(ratios, key=ratios.get), peers[peers.method == PAPER].iloc[0]
-        line = {"agent": name, "seconds": ours.seconds, "error": ours.error, "× Sampling": ratios["shap Sampling"]}
-        line |= {"best peer": best, "× best": ratios[best], "× paper, plain": paper.seconds / ours.seconds}
-        lines.append(line | {"paper's error": paper.error, "ours there": paper.our_error_there})
+        default, paper = rows.iloc[0], rows[rows.method == PAPER].iloc[0]
+        seconds = rows.groupby("method").apply(seconds_at_target)
+        ratios = seconds.drop(["rlshap", PAPER]) / seconds["rlshap"]
+        line = {"agent": name, "seconds": default.seconds, "error": default.error, "at 0.01": seconds["rlshap"]}
+        line |= {"× Sampling": ratios["shap Sampling"], "best peer": ratios.idxmin(), "× best": ratios.min()}
+        lines.append(line | {"× paper, plain": paper.seconds / default.seconds, "paper's error": paper.error})
     return pd.DataFrame(lines).set_index("agent")
 
 
@@ -162,7 +177,7 @@ def draw(table, path):
     )
     for name, ax in zip(names, axes.flat, strict=False):
         for method, marker in zip(methods, "*osD^v<>P", strict=False):
-            points = table[(table.agent == name) & (table.method == method)]
+            points = frontier(table[(table.agent == name) & (table.method == method)])
             ax.loglog(points.seconds, points.error, marker=marker, markersize=13 if marker == "*" else 5, label=method)
         ax.axhline(TARGET, color="grey", linestyle=":")
         ax.set(title=name, xlim=(0.3, 3e4), ylim=(3e-4, 0.15))
@@ -192,5 +207,5 @@ if __name__ == "__main__":
     draw(table, options.out / "peers.png")
     result = summary(table)
     print(machine(), result.round(4).to_string(), sep="\n")
-    means = np.exp(np.log(result.loc[result.index.isin(SIX), ["× Sampling", "× paper, plain"]]).mean())
+    means = np.exp(np.log(result.loc[result.index.isin(SIX), ["× Sampling", "× best", "× paper, plain"]]).mean())
     print("Geometric means over the benchmark agents:", means.round().to_dict())

@@ -32,7 +32,7 @@ _HOMES = {
     "reproduce": "jobs.reproduce",
     "write_report": "report.page",
     "open_run": "runs.folder",
-    "compute": "parallel",
+    "compute": "resources",
 }
 __all__ = ["RlshapError", "RlshapWarning", "SetupError", "plots", *_HOMES]
 

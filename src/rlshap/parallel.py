@@ -1,6 +1,5 @@
 """Runs a list of tasks here, in worker processes or on a Dask cluster, and resumes it from a store."""
 
-import hashlib
 import os
 import signal
 import sys
@@ -9,45 +8,20 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import lru_cache
-from typing import Any, Protocol
+from contextlib import ExitStack
+from typing import Any
 
 import cloudpickle
 import loky
-import numpy as np
 
-from rlshap.errors import RlshapError, check_count, require
+from rlshap.errors import RlshapError
+from rlshap.hashing import fingerprint
 from rlshap.progress import bar
+from rlshap.resources import Arrays, compute, resources
 
-Arrays = dict[str, np.ndarray]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 IDLE = 30  # seconds after which workers leave
 WORTH_A_POOL = 2.0  # seconds of remaining work that repay starting worker processes
-
-
-class Store(Protocol):
-    def get(self, key: str) -> Arrays | None: ...
-    def put(self, key: str, result: Arrays) -> None: ...
-
-
-@dataclass(frozen=True)
-class Resources:
-    workers: int | None = None
-    cluster: Any = None
-    device: str | None = None
-    progress: bool = True
-    store: Store | None = None
-
-    @property
-    def cores(self) -> int:
-        return self.workers or _cores()
-
-
-_cores = lru_cache(loky.cpu_count)
-_resources: ContextVar[Resources] = ContextVar("resources")
 
 
 _pool_used: deque[float] = deque(maxlen=1)
@@ -55,53 +29,6 @@ _pool_used: deque[float] = deque(maxlen=1)
 
 def workers_are_up() -> bool:
     return any(time.monotonic() - last < IDLE for last in _pool_used)
-
-
-def resources() -> Resources:
-    return _resources.get(Resources())
-
-
-@contextmanager
-def compute(
-    *,
-    workers: int | None = None,
-    cluster: Any = None,
-    device: str | None = None,
-    progress: bool | None = None,
-    store: Store | None = None,
-) -> Iterator[None]:
-    """Set where the calls inside this block do their work. What is left out stays as it is.
-
-    `workers` defaults to all cores, `cluster` is a `dask.distributed` client or a scheduler's address, and
-    `device` is "cpu" or "cuda" (the default where there is one). Results do not depend on the first two.
-    """
-    if workers is not None:
-        check_count("workers", workers, 1, 4096)
-    with ExitStack() as stack:
-        if isinstance(cluster, str):
-            try:
-                cluster = stack.enter_context(require("distributed", "cluster").Client(cluster, timeout=15))
-            except (OSError, ValueError) as error:
-                raise RlshapError(f"No Dask scheduler answers at {cluster} ({error}). Check the address.") from error
-        given = {"workers": workers, "cluster": cluster, "device": device, "progress": progress, "store": store}
-        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-        stack.callback(_resources.reset, _resources.set(replace(resources(), **changes)))
-        yield
-
-
-def fingerprint(*parts: Any) -> str:
-    """A hash of arrays, dataclasses and plain values that is the same in every process."""
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            digest.update(f"{part.dtype}{part.shape}".encode() + np.ascontiguousarray(part).tobytes())
-        elif is_dataclass(part):
-            digest.update(fingerprint(*(getattr(part, field.name) for field in fields(part))).encode())
-        elif isinstance(part, list | tuple):
-            digest.update(fingerprint(*part).encode())
-        else:
-            digest.update(part if isinstance(part, bytes) else f"{part!r};".encode())
-    return digest.hexdigest()
 
 
 def run_tasks(

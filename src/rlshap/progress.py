@@ -1,6 +1,7 @@
 """Progress bars on standard error, shown only where someone is watching."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,7 +14,7 @@ _current: ContextVar[Advance] = ContextVar("advances the innermost bar", default
 @contextmanager
 def bar(label: str, total: float, *, show: bool = True) -> Iterator[Advance]:
     """Yields a function that advances the bar. Only the outermost of nested bars is drawn."""
-    if _outer.get() or not show:
+    if _outer.get() or not show or not sys.stderr.isatty():
         token = _current.set(lambda amount: None)
         try:
             yield _current.get()
@@ -24,8 +25,7 @@ def bar(label: str, total: float, *, show: bool = True) -> Iterator[Advance]:
     from rich.markup import escape
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as display:
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
         task = display.add_task(escape(label), total=total)
         outer, token = _outer.set(True), _current.set(lambda amount: display.advance(task, amount))
         try:

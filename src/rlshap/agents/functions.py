@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlshap.errors import RlshapError
+from rlshap.resources import Spread, thread_map
 
 if TYPE_CHECKING:
     import torch
@@ -24,6 +26,11 @@ class Function(ABC):
     @abstractmethod
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
 
+    @property
+    def effort(self) -> int:
+        """Roughly what a row costs, in multiplications. It is never timed, because it steers the sampling."""
+        return 50_000
+
     def original(self, rows: np.ndarray) -> np.ndarray:
         """The same outputs without any tuning."""
         return self(rows)
@@ -31,7 +38,7 @@ class Function(ABC):
     def tune(self, rows: np.ndarray) -> None:  # noqa: B027
         """Prepare a faster forward pass, and keep it only if it agrees with the original on these rows."""
 
-    def narrowed(self, probes: np.ndarray) -> "Function":
+    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> "Function":
         """A cheaper function with the same outputs on the probes."""
         return self
 
@@ -39,9 +46,9 @@ class Function(ABC):
         return None
 
     def in_batches(self, rows: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [self(rows[start : start + self.batch].copy()) for start in range(0, len(rows), self.batch)]
-        )
+        parts = np.array_split(rows, -(-len(rows) // self.batch))
+        with thread_map() if self.thread_safe else nullcontext(map) as spread:
+            return np.concatenate(list(spread(lambda part: self(part.copy()).copy(), parts)))
 
 
 class PythonFunction(Function):
@@ -87,6 +94,10 @@ class Finished(Function):
     def narrows(self) -> bool:  # type: ignore[override]
         return self.inner.narrows
 
+    @property
+    def effort(self) -> int:
+        return self.inner.effort
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self.finish(self.inner(rows))
 
@@ -96,8 +107,8 @@ class Finished(Function):
     def tune(self, rows: np.ndarray) -> None:
         self.inner.tune(rows)
 
-    def narrowed(self, probes: np.ndarray) -> Function:
-        return Finished(self.inner.narrowed(probes), self.finish)
+    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
+        return Finished(self.inner.narrowed(probes, spread), self.finish)
 
     def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
         inner = self.inner.on_gpu(device)

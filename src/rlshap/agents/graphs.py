@@ -1,7 +1,5 @@
 """The tuned forward pass on a CPU: an ONNX graph in ONNX Runtime, one thread a call."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +7,12 @@ import numpy as np
 import onnxruntime
 
 from rlshap.agents.functions import Function
+from rlshap.resources import Spread
 
 if TYPE_CHECKING:
-    import onnx
+    from rlshap.agents.narrowing import Narrower
 
 DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
-MARGIN = 0.02  # a unit counts as silent if it stays this far below zero, relative to its range
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
@@ -35,6 +33,10 @@ class GraphFunction(Function):
     def __reduce__(self) -> tuple[Any, ...]:
         return GraphFunction, (self.model, self.shape, self.output, self.rows_a_call)
 
+    @property
+    def effort(self) -> int:
+        return 5000 + len(self.model) // 4
+
     @cached_property
     def session(self) -> onnxruntime.InferenceSession:
         return open_session(self.model)
@@ -53,70 +55,14 @@ class GraphFunction(Function):
         outputs = [self.session.run(self._names[1], self._feed(part))[0].reshape(size, -1) for part in padded]
         return np.concatenate(outputs)[: len(rows)]
 
-    def narrowed(self, probes: np.ndarray) -> Function:
-        """Drops ReLU units that stay clearly silent on all probes: often most of a trained actor's last layer."""
-        import onnx
-        from onnx import numpy_helper
+    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
+        """Drops ReLU units that stay silent on all probes: often most of a trained actor's last layer."""
+        feeds = [self._feed(part) for part in np.array_split(probes, 1 + len(probes) // 600)]
+        narrow = self._narrower.without_silent_units(feeds, spread)
+        return GraphFunction(narrow, self.shape, self.output) if narrow else self
 
-        model = onnx.load_from_string(self.model)
-        layers = list(_relu_layers(model.graph))
-        if not layers:
-            return self
-        tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-        for (_, uses), peaks in zip(layers, self._peaks(model, [name for name, _ in layers], probes), strict=True):
-            high, low = peaks.max(0), peaks.min(0)
-            alive = np.flatnonzero((high > -MARGIN * (high - low)) | (high == high.max()))
-            for name, axis in uses:
-                tensors[name].CopyFrom(
-                    numpy_helper.from_array(numpy_helper.to_array(tensors[name]).take(alive, axis), name)
-                )
-        del model.graph.value_info[:]
-        return GraphFunction(model.SerializeToString(), self.shape, self.output)
+    @cached_property
+    def _narrower(self) -> "Narrower":
+        from rlshap.agents.narrowing import Narrower
 
-    def _peaks(self, model: "onnx.ModelProto", names: list[str], probes: np.ndarray) -> list[np.ndarray]:
-        """For each named tensor, the maxima over each batch of probes and the first batch's minima."""
-        import onnx
-
-        exposed = onnx.ModelProto()
-        exposed.CopyFrom(model)
-        exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-        session = open_session(exposed.SerializeToString())
-        peaks: list[list[np.ndarray]] = [[] for _ in names]
-        for start in range(0, len(probes), 1024):
-            for found, values in zip(peaks, session.run(names, self._feed(probes[start : start + 1024])), strict=True):
-                values = values.reshape(-1, values.shape[-1])
-                found.extend([values.max(0)] if start else [values.max(0), values.min(0)])
-        return [np.array(found) for found in peaks]
-
-
-def _relu_layers(graph: "onnx.GraphProto") -> Iterator[tuple[str, list[tuple[str, int]]]]:
-    """Each linear → ReLU → linear stretch: the ReLU's input, and the (weights, axis) that index its units."""
-    dims = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    maker = {name: node for node in graph.node for name in node.output}
-    users: dict[str, list[Any]] = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            users[name].append(node)
-    for port in (*graph.output, *graph.input):
-        users[port.name].append(None)
-
-    def units_axis(node: Any) -> int | None:
-        if node is None or node.op_type not in ("Gemm", "MatMul") or len(dims.get(node.input[1], ())) != 2:
-            return None
-        flags = {attribute.name: attribute.i for attribute in node.attribute}
-        return None if flags.get("transA") else 1 - flags.get("transB", 0)
-
-    for relu in (node for node in graph.node if node.op_type == "Relu"):
-        before, biases, private = maker.get(relu.input[0]), [], [relu.input[0], relu.output[0]]
-        if before is not None and before.op_type == "Add":
-            bias, product = sorted(before.input, key=lambda name: name not in dims)
-            before, biases, private = maker.get(product), [bias], [*private, product]
-        after = next(iter(users[relu.output[0]]), None)
-        out, into = units_axis(before), units_axis(after)
-        if before is None or after is None or out is None or into is None:
-            continue
-        uses = [(before.input[1], out), (after.input[1], 1 - into), *((b, -1) for b in (*biases, *before.input[2:]))]
-        units = dims[before.input[1]][out]
-        sized = all(dims.get(name) and dims[name][axis] == units for name, axis in uses)
-        if sized and all(len(users[name]) == 1 for name in (*private, *(name for name, _ in uses))):
-            yield relu.input[0], uses
+        return Narrower(self.model, open_session)

@@ -20,7 +20,7 @@ from rlshap.agents.foreign import Selection, Usage, as_policy, callable_function
 from rlshap.agents.layout import Layout, Part, checked_names
 from rlshap.agents.names import describe
 from rlshap.errors import RlshapError, reading
-from rlshap.parallel import fingerprint
+from rlshap.hashing import fingerprint
 from rlshap.runs.files import sha256
 
 PROBE_ROWS = 7

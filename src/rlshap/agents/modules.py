@@ -15,6 +15,7 @@ from rlshap.agents.functions import Function, agree, policy_failed
 from rlshap.agents.graphs import GraphFunction
 from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
+from rlshap.resources import Spread
 
 
 @contextmanager
@@ -78,6 +79,10 @@ class TorchFunction(Function):
     def narrows(self) -> bool:  # type: ignore[override]
         return self.graph is not None and self.graph.narrows
 
+    @property
+    def effort(self) -> int:
+        return self.graph.effort if self.graph else super().effort
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers get the graph alone, and so start without importing torch."""
         return self.graph.__reduce__() if self.graph else (TorchFunction, (self.module, self.dtype))
@@ -126,8 +131,8 @@ class TorchFunction(Function):
             )
         return GraphFunction(file.getvalue(), rows.shape[1:])
 
-    def narrowed(self, probes: np.ndarray) -> Function:
-        return self.graph.narrowed(probes) if self.graph else self
+    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
+        return self.graph.narrowed(probes, spread) if self.graph else self
 
     def on_gpu(self, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
         if device not in self._copies:

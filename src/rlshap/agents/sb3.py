@@ -18,7 +18,7 @@ from rlshap.agents.modules import TorchFunction
 from rlshap.agents.names import describe
 from rlshap.agents.wrappers import FrameStack
 from rlshap.errors import RlshapError
-from rlshap.parallel import fingerprint
+from rlshap.hashing import fingerprint
 
 ANT_CONTACTS = np.arange(27, 111)
 ON_POLICY = ("PPO", "A2C", "TRPO", "ARS", "MaskablePPO", "RecurrentPPO")

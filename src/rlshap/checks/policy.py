@@ -43,7 +43,7 @@ def check_policy(
 
 
 def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
-    first, second = (function.original(probes.copy()) for _ in range(2))
+    first, second = (function(probes.copy()).copy() for _ in range(2))
     if not np.isfinite(first).all():
         return [
             Verdict(name, "not run", "The policy gave NaN.") for name in ("same answer twice", "batch and single row")
@@ -59,7 +59,7 @@ def _consistency(function: Function, probes: np.ndarray) -> list[Verdict]:
         ]
     repeats = Verdict("same answer twice", "holds", "The same observation gives the same answer.")
     try:
-        alone = np.concatenate([function.original(row[None].copy()) for row in probes[:4]])
+        alone = np.concatenate([function(row[None].copy()).copy() for row in probes[:4]])
         same = alone.shape == first[:4].shape and agree(np.vstack([alone, first[4:]]), first)
     except RlshapError:
         same = False
@@ -142,7 +142,7 @@ def _replay(agent: Agent, states: np.ndarray, steps: Steps) -> Verdict:
             "fails",
             f"The log has {logged.shape[1]} action columns, but the policy gives {actions.shape[1]}. "
             "Check --action-columns; if the policy scores discrete actions, "
-            "pass --discrete {actions.shape[1]} (discrete=).",
+            f"pass --discrete {actions.shape[1]} (discrete=).",
         )
     if agent.actor.actions.continuous:  # a log may hold commands from before the actuator's limit
         error = np.abs(actions - logged.clip(agent.actor.actions.low, agent.actor.actions.high))

@@ -9,17 +9,19 @@ import numpy as np
 import torch
 
 from rlshap.agents.functions import Function
+from rlshap.agents.modules import torch_threads
 from rlshap.errors import RlshapError
 from rlshap.explanation.hardware import placed
-from rlshap.parallel import Arrays, run_tasks
+from rlshap.parallel import run_tasks
 from rlshap.progress import advancer
+from rlshap.resources import Arrays
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.design import REPLICATES
 from rlshap.shapley.estimate import Crew, Estimate, exact, kernel_shap
 from rlshap.shapley.influence import block_variance
 from rlshap.shapley.masking import ConditionalGame, MaskingGame, Model
 from rlshap.shapley.sampling import sample
-from rlshap.shapley.strata import order_rows
+from rlshap.shapley.strata import order_rows, similar_together
 
 METHODS = ("auto", "exact", "kernel")
 MOST_STATES = 1024  # in a batch; they share their work
@@ -62,16 +64,21 @@ class Problem:
     mixture: Mixture | None = None
     episodes: Sampled | None = None
     order: np.ndarray | None = field(default=None, init=False)
+    at_rows: np.ndarray | None = field(default=None, init=False)  # the function on the background, once known
 
     def solve(self, states: np.ndarray, identity: object = None) -> Arrays:
         """`shap`, `stderr`, `base` and `prediction` of all states; `evaluations` and `exact` of each batch;
         and the variances of Eq. 4 that come from the estimator and from the background, for each feature."""
         cells = (1 + REPLICATES) * (self.owner.max() + 1) * len(self.unit)
-        parts = np.array_split(states, -(-len(states) // int(np.clip(STACK_CELLS // cells, 1, MOST_STATES))))
-        batches = [Batch(index, part) for index, part in enumerate(parts)]
+        count = -(-len(states) // int(np.clip(STACK_CELLS // cells, 1, MOST_STATES)))
+        with torch_threads(1):  # similar states share more work
+            order = similar_together(torch.from_numpy(states)) if count > 1 else np.arange(len(states))
+        parts = np.array_split(order, count)
+        batches = [Batch(index, states[part]) for index, part in enumerate(parts)]
         known = identity, self.background, self.weights, self.owner, self.unit, self.seed, self.tolerance, self.method
         results = run_tasks(self, batches, label="Explaining", identity=known, threaded=True)
         joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+        joined |= {key: joined[key][np.argsort(order)] for key in ("shap", "stderr", "base", "prediction")}
         share = np.array([len(part) for part in parts]) / len(states)
         # Batches have designs of their own, but one background.
         return joined | {"estimator": share**2 @ joined["estimator"], "background": share @ joined["background"]}
@@ -127,7 +134,7 @@ class Problem:
             same = pool.background is self.background
             with nullcontext((game, None)) if same else pool.playing(states, live) as (game, _):
                 blocks = self.episodes.blocks[self.order if same else pool.order]
-                variances[1] = block_variance(game, slope, blocks, min(estimate.queries // 20, 2**18), rng)
+                variances[1] = block_variance(game, slope, blocks, min(estimate.queries // 32, 2**18), rng)
         return np.array(variances)
 
     @contextmanager
@@ -147,7 +154,10 @@ class Problem:
                 game: MaskingGame = ConditionalGame(runner, inputs, rows, self.weights, owner, self.mixture)
             else:
                 order = self._row_order(runner.model, inputs[:1], rows)
-                game = MaskingGame(runner, inputs, rows[order], self.weights[order], owner)
+                known = None if self.at_rows is None else torch.from_numpy(self.at_rows[order]).to(rows.device)
+                game = MaskingGame(runner, inputs, rows[order], self.weights[order], owner, known)
+                if known is None and game.at_rows is not None:
+                    self.at_rows = game.at_rows.cpu().numpy()[np.argsort(order)]
             yield game, Crew(runner.spread, report)
 
     def _row_order(self, model: Model, state: torch.Tensor, rows: torch.Tensor) -> np.ndarray:

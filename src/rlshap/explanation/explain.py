@@ -14,7 +14,7 @@ from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
 from rlshap.explanation.engine import METHODS, Problem, Sampled
 from rlshap.explanation.question import Question, pose
 from rlshap.explanation.targets import DESCRIPTIONS
-from rlshap.parallel import compute
+from rlshap.resources import compute
 
 
 def explain(
@@ -73,18 +73,18 @@ def explain(
         problem.episodes = Sampled(replace(problem, background=question.pool.rows, mixture=None), question.pool.blocks)
         if reduce is not None:
             discrete, rng = discrete_inputs(question.agent.layout, problem.background), np.random.default_rng([seed, 2])
-            problem.background, problem.weights = reduce_rows(
-                problem.background, reduce, background_size, discrete, rng
-            )
-        if reduce == "sample":  # its rows are drawn one by one, and their luck outweighs that of the episodes
+            rows, weights = reduce_rows(problem.background, reduce, background_size, discrete, rng)
+            problem = replace(problem, background=rows, weights=weights)
+        if reduce == "sample" and background_size < len(question.pool.rows):
+            # Its rows are drawn one by one, and their luck outweighs that of the episodes.
             problem.episodes = Sampled(replace(problem, episodes=None), np.arange(len(problem.background)))
         for verdict in question.verdicts:
             if verdict.status == "doubtful":
                 warnings.warn(verdict.detail, RlshapWarning, stacklevel=2)
-        return explain_question(question, problem).assign_attrs(background=reduce or "pool")
+        return explain_question(question, problem, reduce)
 
 
-def explain_question(question: Question, problem: Problem) -> xr.Dataset:
+def explain_question(question: Question, problem: Problem, reduce: str | None = None) -> xr.Dataset:
     solved = problem.solve(question.inputs, question.identity)
     agent, groups, steps, chosen = question.agent, question.groups, question.steps, question.chosen
     each, per_output = ("state", "feature", "output"), ("state", "output")
@@ -119,6 +119,7 @@ def explain_question(question: Question, problem: Problem) -> xr.Dataset:
             "tolerance": problem.tolerance,
             "seed": problem.seed[0],
             "removal": "conditional" if problem.mixture else "marginal",
+            "background": reduce or "pool",
             "background_rows": len(problem.background),
             "evaluations": math.fsum(solved["evaluations"]),
             "whole_episodes": int(steps.labelled),

@@ -1,11 +1,8 @@
 """Where a Function runs while it is explained: on a thread a core, or on a GPU."""
 
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +10,11 @@ import torch
 from rlshap.agents.functions import Function
 from rlshap.agents.modules import torch_threads
 from rlshap.errors import RlshapError
-from rlshap.parallel import resources
-from rlshap.shapley.games import Spread
+from rlshap.resources import resources, thread_map
 from rlshap.shapley.masking import Model, Runner
 
 GPU_BATCH = 2**20
+GPU_SPEED = 100  # roughly, against a CPU core; planning gains little from a GPU
 
 
 def chosen_device() -> torch.device:
@@ -41,30 +38,20 @@ def placed(function: Function) -> Iterator[Placed]:
     device, threads = chosen_device(), torch.get_num_threads()
     with ExitStack() as stack:
         stack.enter_context(torch_threads(1))
-        spread = _threads(stack) if function.thread_safe and resources().cores > 1 else map
+        spread = stack.enter_context(thread_map()) if function.thread_safe else map
         if device.type == "cuda" and (model := function.on_gpu(device)):
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
             torch.set_float32_matmul_precision("highest")  # TF32 would add an error that stderr does not count
-            yield Placed(Runner(model, GPU_BATCH, spread), device)
+            yield Placed(Runner(model, GPU_BATCH, spread, effort=function.effort // GPU_SPEED), device)
             return
 
         def narrow(probes: torch.Tensor) -> Model:
-            return _on_tensors(function.narrowed(probes.numpy()), threads)
+            return _on_tensors(function.narrowed(probes.numpy(), spread), threads)
 
-        runner = Runner(_on_tensors(function, threads), function.batch, spread, narrow if function.narrows else None)
+        model, shares = _on_tensors(function, threads), 4 if function.thread_safe else 1
+        runner = Runner(model, function.batch, spread, narrow if function.narrows else None, shares, function.effort)
         yield Placed(runner, torch.device("cpu"))
-
-
-def _threads(stack: ExitStack) -> Spread:
-    """Whichever level first has several items spreads them; the levels within it do not."""
-    pool, owner = ThreadPoolExecutor(resources().cores), threading.current_thread()
-    stack.callback(pool.shutdown, cancel_futures=True)
-
-    def spread(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-        return (pool.map if len(items) > 1 and threading.current_thread() is owner else map)(work, items)
-
-    return spread
 
 
 def _on_tensors(function: Function, threads: int) -> Model:

@@ -36,6 +36,7 @@ class Question:
     unit: np.ndarray
     saturated: np.ndarray
     verdicts: list[Verdict]
+    at_pool: np.ndarray | None
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -56,9 +57,9 @@ class Question:
             mixture = Mixture.fit(rows, discrete_inputs(self.agent.layout, rows), seed[0])
             rows = mixture.rows
         weights = np.full(len(rows), 1 / len(rows))
-        return Problem(
-            self.target.function, rows, weights, self.groups.owner, self.unit, seed, mixture=mixture, **options
-        )
+        problem = Problem(self.target.function, rows, weights, self.groups.owner, self.unit, seed, **options)
+        problem.mixture, problem.at_rows = mixture, None if mixture else self.at_pool
+        return problem
 
 
 def pose(
@@ -117,7 +118,9 @@ def pose(
         executed = outputs if steps.whole else aim.function.in_batches(everything)
         slack = 0.005 * np.nan_to_num(actions.high - actions.low, posinf=0)
         saturated = ((executed <= actions.low + slack) | (executed >= actions.high - slack)).mean(0)
-    return Question(agent, aim, grouping, steps, pool, chosen, everything, scale, unit, saturated, verdicts)
+    reusable = not steps.whole and aim.function.thread_safe and everything.shape[1] == pool.rows.shape[1]
+    at_pool = outputs if reusable else None
+    return Question(agent, aim, grouping, steps, pool, chosen, everything, scale, unit, saturated, verdicts, at_pool)
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from rlshap.agents.actions import Actions
 from rlshap.agents.agent import Agent
 from rlshap.agents.functions import Function
 from rlshap.errors import check_choice
+from rlshap.resources import Spread
 
 DESCRIPTIONS = {
     "action": "the executed actions",
@@ -55,6 +56,17 @@ class Margin(Function):
     @property
     def thread_safe(self) -> bool:  # type: ignore[override]
         return self.scores.thread_safe
+
+    @property
+    def narrows(self) -> bool:  # type: ignore[override]
+        return self.scores.narrows
+
+    @property
+    def effort(self) -> int:
+        return self.scores.effort
+
+    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
+        return Margin(self.scores.narrowed(probes[:, : -self.actions.count], spread), self.actions, self.probabilities)
 
     def tune(self, rows: np.ndarray) -> None:
         self.scores.tune(rows[:, : -self.actions.count])

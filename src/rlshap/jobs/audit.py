@@ -15,11 +15,12 @@ from rlshap.checks.verdicts import Verdict, as_dataset, enforce
 from rlshap.errors import RlshapError, RlshapWarning
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import pose
+from rlshap.hashing import fingerprint
 from rlshap.jobs.identity import check_unchanged, probes
 from rlshap.jobs.plan import Inputs, Settings, steps
 from rlshap.logs.read import read_log
-from rlshap.parallel import compute, fingerprint
 from rlshap.progress import announce
+from rlshap.resources import compute
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import agent_and_steps
 from rlshap.runs.folder import Run, RunWriter, claim, open_run, writing

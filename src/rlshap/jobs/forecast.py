@@ -10,7 +10,7 @@ import numpy as np
 import rlshap
 from rlshap.explanation.engine import MOST_STATES
 from rlshap.jobs.plan import Inputs, Settings, steps
-from rlshap.parallel import compute, resources
+from rlshap.resources import compute, resources
 from rlshap.studies.background import budget_for
 from rlshap.studies.returns import EPISODES_PER_FEATURE
 

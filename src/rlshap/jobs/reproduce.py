@@ -18,10 +18,10 @@ from rlshap.jobs.audit import run_job
 from rlshap.jobs.paper import PAPER, claims, table_1, table_2
 from rlshap.jobs.plan import Settings
 from rlshap.jobs.retrain import retrain
-from rlshap.parallel import compute
 from rlshap.plots.theme import detached, panels
 from rlshap.progress import announce
 from rlshap.report.page import save_figure
+from rlshap.resources import compute
 from rlshap.rollouts.video import still_frames
 from rlshap.runs.files import write_csv
 from rlshap.runs.folder import Run

@@ -15,9 +15,10 @@ import xarray as xr
 
 from rlshap.agents.load import load_agent
 from rlshap.errors import RlshapError, check_count
-from rlshap.parallel import Arrays, compute, resources, run_tasks
+from rlshap.parallel import run_tasks
 from rlshap.progress import announce, duration
 from rlshap.report.page import write_report
+from rlshap.resources import Arrays, compute, resources
 from rlshap.runs.folder import Run, open_run, writing
 from rlshap.studies.retraining import retrained_returns
 from rlshap.training import Recipe

@@ -11,7 +11,6 @@ import jinja2
 
 from rlshap import plots
 from rlshap.errors import RlshapError
-from rlshap.parallel import resources
 from rlshap.plots.theme import detached
 from rlshap.progress import bar
 from rlshap.report.explorer import explorer_data, plotly_script
@@ -21,6 +20,7 @@ from rlshap.report.parts import Exhibit, Section
 from rlshap.report.sections import sections
 from rlshap.report.trust import trust
 from rlshap.report.wording import with_range
+from rlshap.resources import resources
 from rlshap.runs.files import replacing, write_csv, write_text
 from rlshap.runs.folder import Run, open_run
 from rlshap.studies.comparison import compare

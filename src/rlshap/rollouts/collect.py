@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.agent import Agent
-from rlshap.parallel import compute
+from rlshap.resources import compute
 from rlshap.rollouts.play import check_playable, episode_seeds, play
 
 

@@ -11,7 +11,7 @@ from rlshap.agents.agent import Actor
 from rlshap.agents.environments import EnvMaker
 from rlshap.agents.groups import Groups
 from rlshap.errors import RlshapError
-from rlshap.parallel import Arrays
+from rlshap.resources import Arrays
 from rlshap.shapley.conditional import Mixture
 
 SLOTS = 16  # episodes that are stepped together

@@ -15,7 +15,7 @@ import filelock
 import xarray as xr
 
 from rlshap.errors import RlshapError
-from rlshap.parallel import compute
+from rlshap.resources import compute
 from rlshap.runs.files import PARTIAL, replacing, sha256, write_text
 from rlshap.runs.tasks import TaskStore
 

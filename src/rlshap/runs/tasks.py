@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlshap.parallel import Arrays
+from rlshap.resources import Arrays
 from rlshap.runs.files import replacing
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from rlshap.shapley.games import Game
 
 REPLICATES = 32
-PAIRS_PER_PLAYER = 10  # in each stratum; fewer would make its regression noisy
+PAIRS_PER_PLAYER = 8  # in each stratum; fewer would make its regression noisy
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from rlshap.errors import RlshapError
+from rlshap.resources import Spread
 from rlshap.shapley.design import draw_design
-from rlshap.shapley.games import Averaged, Game, Spread
+from rlshap.shapley.games import Averaged, Game
 from rlshap.shapley.regression import Regression
 
 MOST_EXACT_PLAYERS = 20

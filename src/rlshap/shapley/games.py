@@ -1,8 +1,7 @@
 """What the estimators play: a batch of games that share their players and their rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,8 +9,6 @@ from torch import Tensor
 
 Play = Callable[[np.ndarray], Tensor]
 """Maps the indices of some states to payoffs of shape (state, query, output)."""
-Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-"""A `map`, perhaps over threads."""
 
 
 class Game(ABC):
@@ -27,6 +24,7 @@ class Game(ABC):
     weights: np.ndarray
     device = torch.device("cpu")
     dtype = torch.float64
+    effort = 50_000  # roughly what a query costs, in multiplications
     room = 2**16  # queries in a unit of work on a CPU
     stratified = True  # False where no row resembles its neighbours: there is then one stratum
 
@@ -34,9 +32,8 @@ class Game(ABC):
     def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
         """Fix the queries: coalition `masks[i]` (query, player) is played on row `rows[i]`."""
 
-    def quickened(self, rng: np.random.Generator) -> "Game":
-        """A cheaper game for sampling, whose difference from this one is far below any tolerance."""
-        return self
+    def quicken(self, queries: int, rng: np.random.Generator) -> None:  # noqa: B027
+        """Make payoffs cheaper, if so many queries repay that. The difference is far below any tolerance."""
 
     def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         """Payoff of all players minus that of none, on each of these rows: (state, row, output)."""

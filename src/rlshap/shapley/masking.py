@@ -1,6 +1,5 @@
 """The game of a model: absent inputs take their values from a background row."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,53 +8,74 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlshap.resources import Spread
 from rlshap.shapley.conditional import Mixture
-from rlshap.shapley.games import Game, Play, Spread
+from rlshap.shapley.games import Game, Play
 
 Model = Callable[[Tensor], Tensor]
 CELLS = 2**22  # inputs that are held at once
-PROBES = 64  # mixed rows a state, on which a narrower model must be right
+NARROWING_EFFORT = 2e8  # beside the probes, in multiplications
+PROBES = 48  # mixed rows a state, on which a narrower model must be right
 
 
 @dataclass(frozen=True)
 class Runner:
-    """A model, how many rows it likes a call, and how to make a cheaper one that is right on given probes."""
+    """A model, how many rows it likes a call, and how to make a cheaper one that is right on given probes.
+
+    A small job is still cut into `shares` calls, so that threads can share it.
+    """
 
     model: Model
     batch: int
     spread: Spread = map
     narrow: Callable[[Tensor], Model] | None = None
+    shares: int = 1
+    effort: int = Game.effort
 
 
 class MaskingGame(Game):
     """payoff(state, S, row) = model(the state's inputs where their player is in S, else the row's).
 
     `owner` gives each input's player; an input with owner −1 always keeps the state's value. States may
-    have more inputs than the rows: their context.
+    have more inputs than the rows: their context. `at_rows` gives the model's outputs on the rows, if known.
     """
 
     def __init__(
-        self, runner: Runner, states: Tensor, background: Tensor, weights: np.ndarray, owner: np.ndarray
+        self,
+        runner: Runner,
+        states: Tensor,
+        background: Tensor,
+        weights: np.ndarray,
+        owner: np.ndarray,
+        at_rows: Tensor | None = None,
     ) -> None:
         self.model, self.narrow, self.spread = runner.model, runner.narrow, runner.spread
         self.inputs, self.background, self.weights = states, background, weights
         self.context = states.shape[1] - background.shape[1]
         self.owner = np.pad(owner, (0, self.context), constant_values=-1)
         self.batch = max(1, min(runner.batch, CELLS // states.shape[1]))
+        self.shares, self.effort, self.states = runner.shares, runner.effort, len(states)
         self.prediction = self.run(states)
         self.device, self.dtype = states.device, self.prediction.dtype
-        self.states, self.players, self.outputs = len(states), int(owner.max()) + 1, self.prediction.shape[1]
-        self.at_rows = None if self.context else self.run(background)
+        self.players, self.outputs = int(owner.max()) + 1, self.prediction.shape[1]
+        self.at_rows = self.run(background) if at_rows is None and not self.context else at_rows
 
     def run(self, rows: Tensor) -> Tensor:
-        return torch.cat(list(self.spread(lambda part: self.model(part.clone()), rows.split(self.batch))))
+        return torch.cat(list(self.spread(lambda part: self.model(part.clone()), rows.split(self._part(len(rows))))))
+
+    def _part(self, rows: int) -> int:
+        """The rows a call, such that calls are of about equal size."""
+        calls = max(-(-rows // self.batch), min(self.shares // self.states, rows // 256))
+        return -(-rows // calls)
 
     def _kept(self, masks: np.ndarray) -> Tensor:
-        with_context = torch.as_tensor(np.pad(masks, ((0, 0), (0, 1)), constant_values=True), device=self.device)
-        return with_context[:, self.owner]
+        if not np.array_equal(self.owner, np.arange(self.players)):
+            masks = np.c_[masks, np.ones(len(masks), bool)].take(self.owner, axis=1)
+        return torch.as_tensor(masks, device=self.device)
 
     def _rows(self, rows: np.ndarray) -> Tensor:
-        return torch.nn.functional.pad(self.background[torch.as_tensor(rows, device=self.device)], (0, self.context))
+        chosen = self.background.index_select(0, torch.as_tensor(rows, device=self.device))
+        return torch.nn.functional.pad(chosen, (0, self.context)) if self.context else chosen
 
     def mixed(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
         """The model's inputs for the triples (states[i], masks[i], rows[i])."""
@@ -68,7 +88,7 @@ class MaskingGame(Game):
         return lambda inputs: torch.addcmul(fill, kept, inputs)
 
     def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
-        queries = -(-len(rows) // -(-len(rows) // self.batch))
+        queries = self._part(len(rows))
         together = max(1, self.batch // queries)
         parts = [slice(start, start + queries) for start in range(0, len(rows), queries)]
         mixers = [self._mixer(masks[q], rows[q]) for q in parts] if len(rows) * len(self.owner) <= CELLS else None
@@ -90,19 +110,16 @@ class MaskingGame(Game):
 
         return play
 
-    def quickened(self, rng: np.random.Generator) -> Game:
+    def quicken(self, queries: int, rng: np.random.Generator) -> None:
         count = max(PROBES * self.states, min(2**15, 2048 * self.states))
-        if self.narrow is None or self.states == 1 or count * self.inputs.shape[1] > 2 * CELLS:
-            return self
+        repaid = (queries - 2 * count) * self.effort > NARROWING_EFFORT
+        if self.narrow is None or not repaid or count * self.inputs.shape[1] > 2 * CELLS:
+            return
         masks = rng.random((count, self.players), np.float32) < rng.random((count, 1), np.float32)
-        probes = self.mixed(
-            np.arange(count) % self.states,
-            masks,
-            rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights),
-        )
-        quick = copy.copy(self)
-        quick.model = self.narrow(torch.cat([probes, self.inputs]))
-        return quick
+        masks[count // 2 :] = ~masks[: count // 2]  # so each state meets every input both present and absent
+        rows = rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights)
+        probes = torch.cat([self.mixed(np.arange(count) % (count // 2) % self.states, masks, rows), self.inputs])
+        self.model, self.narrow = self.narrow(probes), None
 
     def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         if self.at_rows is not None:

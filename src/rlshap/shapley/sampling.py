@@ -1,22 +1,34 @@
 """Shapley values sampled to a tolerance: one budget, spread over coalitions, rows and states."""
 
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlshap.errors import RlshapError
-from rlshap.shapley.design import draw_design
+from rlshap.shapley.budgets import Rung, ladder, plan_budgets
+from rlshap.shapley.design import REPLICATES, draw_design
 from rlshap.shapley.estimate import MOST_QUERIES, Crew, Estimate, exact, exact_queries
 from rlshap.shapley.games import Game
 from rlshap.shapley.regression import Regression
-from rlshap.shapley.sharing import plan_budgets, trace_lineage
+from rlshap.shapley.sharing import Lineage, trace_lineage
 
-RUNG = 1.6  # ratio between the budgets that states are rounded to
-GAIN = 1.1  # a design of n pairs is worth n ** GAIN, because more pairs buy finer strata
-AIM = 0.92  # of the allowed variance, so that few states need a further round
+# A design of n pairs is worth n ** gain, because more pairs buy finer strata. What they remove is
+# mostly common to all states, so innovations gain less.
+GAIN, SHARED_GAIN = 1.2, 1.05
+LEAST = 5  # pairs a player in any design
+PILOT = 10  # pairs a player, up to 384
+# A careful plan plays a second pilot, of this share of the budget up to 1,500 pairs, and sorts the lineage.
+SECOND_PILOT, SAVED_BY_CARE = 1 / 7, 0.15
+LINEAGE_EFFORT = 12_000  # multiplications that it takes for each two states
+ROUNDS = 4  # that states play together, at most
+AIM, ROUGH_AIM = 0.92, 1.1  # of the allowed variance; under a rough plan, parents play much more than planned
+MARGIN = 0.15  # on what a state lacks, so that few need yet another round
+COLUMNS = 272  # of a stack, that a thread takes at a time
 
 
 def sample(
@@ -31,130 +43,148 @@ def sample(
 ) -> Estimate:
     """Sample until each state's RMS standard error is within `tolerance` · `scale` (output).
 
-    A pilot design of `pilot` pairs measures the noise and how states share it. Further designs are played
-    by those states that need them. Enumeration takes over where it is cheaper. `budget` caps the mean
-    number of queries a state, at the cost of the tolerance.
+    A pilot design of `pilot` pairs measures the noise and how states share it. The states then play
+    together, and the few that still miss the tolerance go on alone. Enumeration takes over where it is
+    cheaper. `budget` caps the mean number of queries a state, at the cost of the tolerance.
     """
-    pilot = max(5 * game.players, pilot or max(384, 2048 // game.states))
+    pilot = max(LEAST * game.players, pilot or max(min(PILOT * game.players, 384), 3072 // game.states))
     if game.players < 2 or exact_queries(game) <= max(4 * pilot, 2**14 // game.states):
         return exact(game, crew)
-    crew.plan(40 * pilot * game.states)
-    tally = Tally(game, scale, pilot, rng, crew)
-    while (tally.variance(tally.stack) > tolerance**2).any():
-        left = budget * game.states - tally.queries
-        rungs = tally.plan(tolerance**2, left)
-        if not rungs:
-            break
-        if (cost := tally.cost(rungs)) >= game.states * exact_queries(game):
-            return exact(game, crew)
-        crew.plan(cost)
-        tally.play(rungs)
-    return Estimate.of_stack(game, tally.stack[np.argsort(tally.lineage.order)], tally.queries)
+    crew.plan(60 * pilot * game.states)
+    sampler = Sampler(game, scale * tolerance, rng, crew, budget * game.states)
+    try:
+        tally = sampler.start(pilot)
+        if game.states > 1 and (sampler.variance(tally.stack) > 1).any():
+            tally = sampler.play_together(tally, pilot)
+        sampler.play_alone(tally)
+    except Enumerable:
+        return exact(game, crew)
+    return Estimate.of_stack(game, tally.stack, sampler.queries)
 
 
-Rung = tuple[int, np.ndarray]
-"""The size of a design in pairs, and the innovations that it is for."""
+class Enumerable(Exception):
+    """Enumeration costs less than the designs that are still needed."""
 
 
+@dataclass
 class Tally:
-    """The estimate so far, with states in their lineage's order. `worth` is what each innovation has had."""
+    """Running means of some games' stacks (see `Regression`). Their variances fall as 1 / `worth`."""
 
-    def __init__(self, game: Game, scale: Tensor, pilot: int, rng: np.random.Generator, crew: Crew) -> None:
-        self.game, self.quick, self.pilot, self.rng, self.crew, self.queries = (
-            game,
-            game.quickened(rng),
-            pilot,
-            rng,
-            crew,
-            0,
-        )
-        self.rounds = 0
-        self.unit = (scale * math.sqrt(game.players * game.outputs)).to(game.dtype)
-        ((pairs, stack),) = self._stacks([(pilot, np.arange(game.states))])
-        self.lineage = trace_lineage((stack[:, 1:] / self.unit).flatten(1))
-        self.stack = stack[self.lineage.order]
-        self.innovations = _combine(self.lineage.split, self.stack)
-        self.worth = torch.full_like(self.lineage.split[0], pairs**GAIN)
+    stack: Tensor
+    worth: Tensor
+    gain: float = GAIN
+
+    def add(self, which: np.ndarray, pairs: int, stack: Tensor) -> None:
+        self.worth[which] += (worth := pairs**self.gain)
+        share = (worth / self.worth[which]).view(-1, 1, 1, 1)
+        if which[-1] == len(which) - 1:  # the first states, as usual: nothing need be copied
+            self.stack[: len(which)].lerp_(stack, share)
+        else:
+            self.stack[which] = self.stack[which].lerp_(stack, share)
+
+
+class Sampler:
+    """Plans designs and plays them, until errors are within `allowed` (output) or `limit` queries are spent."""
+
+    def __init__(self, game: Game, allowed: Tensor, rng: np.random.Generator, crew: Crew, limit: float) -> None:
+        self.game, self.rng, self.crew, self.limit, self.queries = game, rng, crew, limit, 0
+        unit = allowed * math.sqrt(game.players * game.outputs)
+        self.weight = (1 / unit).to(game.dtype).repeat(REPLICATES * game.players)
+        self.everyone = np.arange(game.states)
 
     def variance(self, stack: Tensor) -> Tensor:
-        return stack[:, 1:].square().sum((1, 2)) @ self.unit**-2
+        """For each state, as a share of what is allowed."""
+        return torch.linalg.vector_norm(stack[:, 1:].flatten(1) * self.weight, dim=1).square()
 
-    def plan(self, target: float, left: float) -> list[Rung]:
-        """The designs that bring every state to the target variance, or as near as `left` queries can."""
-        self.rounds += 1
-        aim = AIM * 0.9 ** max(0, self.rounds - 4)  # states that keep missing are given ever more room
-        reach, current = self.lineage.join.square(), self.variance(self.stack)
-        noise = self.variance(self.innovations) * self.worth
+    def start(self, pairs: int) -> Tally:
+        ((_, pairs, stack),) = self._play([(pairs, self.everyone)])
+        return Tally(stack, stack.new_full((len(stack),), pairs**GAIN))
+
+    def play_alone(self, tally: Tally) -> None:
+        for attempt in itertools.count():
+            if not (rungs := self._affordable(self._plan_alone(tally, attempt))):
+                return
+            for states, pairs, stack in self._play(rungs):
+                tally.add(states, pairs, stack)
+
+    def _plan_alone(self, tally: Tally, attempt: int = 0) -> list[Rung]:
+        variance = self.variance(tally.stack)
+        lack = (variance - 1) * (1 + MARGIN) + 0.02 * 2**attempt  # states that keep missing get ever more
+        return ladder((tally.worth * lack * (variance > 1)).cpu().numpy().astype(float), self.game.players, GAIN)
+
+    def play_together(self, tally: Tally, pilot: int) -> Tally:
+        """Sample innovations in place of states (see `sharing`), for as long as that is cheaper."""
+        lineage, innovations = self._share(tally, reorder=False)
+        rungs, states = self._plan_together(lineage, innovations, tally, ROUGH_AIM), self.game.states
+        if SAVED_BY_CARE * _cost(rungs) * self.game.effort > states**2 * (len(self.weight) + LINEAGE_EFFORT):
+            second = max(min(SECOND_PILOT * _cost(rungs) / 2 / states, 1500), pilot)
+            for cast, pairs, stack in self._play(self._affordable([(second, self.everyone)])):
+                tally.add(cast, pairs, stack)
+            lineage, innovations = self._share(tally, reorder=True)
+            rungs = self._plan_together(lineage, innovations, tally)
+        place, noise = np.argsort(lineage.order), self.variance(tally.stack) * tally.worth
+        for _ in range(ROUNDS):
+            for cast, pairs, stack in self._play([(pairs, lineage.order[cast]) for pairs, cast in rungs]):
+                ready = lineage.complete(place[cast])
+                innovations.add(ready, pairs, lineage.split(stack, place[cast], ready))
+            joined = self.crew.map(lineage.join[place].mm, innovations.stack.flatten(1).split(COLUMNS, 1))
+            stack = torch.cat(list(joined), 1).view_as(tally.stack)
+            tally = Tally(stack, torch.maximum(tally.worth, (noise / self.variance(stack)).nan_to_num(0, 0)))
+            alone = _cost(self._plan_alone(tally))
+            rungs = self._plan_together(lineage, innovations, tally) if alone > self.queries / 30 else []
+            if not 0 < _cost(rungs) < alone:
+                break
+        return tally
+
+    def _share(self, tally: Tally, *, reorder: bool) -> tuple[Lineage, Tally]:
+        errors, pairs = tally.stack[:, 1:].flatten(1) * self.weight, float(tally.worth[0]) ** (1 / GAIN)
+        gram = sum(self.crew.map(lambda part: part @ part.T, errors.split(COLUMNS, 1)), errors.new_zeros(()))
+        lineage = trace_lineage(gram, min(errors.shape[1], int(pairs * self.game.outputs)), reorder, self.crew.map)
+        innovations = lineage.split(tally.stack[lineage.order], self.everyone, self.everyone)
+        return lineage, Tally(innovations, tally.worth ** (SHARED_GAIN / GAIN), SHARED_GAIN)
+
+    def _plan_together(self, lineage: Lineage, innovations: Tally, tally: Tally, aim: float = AIM) -> list[Rung]:
+        reach, worth, seen = lineage.join.square(), innovations.worth, self.variance(tally.stack)[lineage.order]
+        noise = self.variance(innovations.stack) * worth
         # Innovations are not quite independent: hold the model to the variance that is seen.
-        calibration = ((reach @ (noise / self.worth) + 1e-30) / (current + 1e-30)).clamp(1e-3, 1e3)
-        target = max(target, float(current.mean()) * self.queries / max(left, 1) / 8)
-        while (current > target).any() and left > self.queries / 8:
-            allowed = torch.where(current > target, aim * target, target) * calibration
-            needs = (plan_budgets(reach, noise, self.worth, allowed) - self.worth).cpu().numpy().astype(float)
-            if not needs.any():
-                needs[(current > target).cpu().numpy()] = self.pilot
-            if not (pairs := needs.mean() ** (1 / GAIN)) < MOST_QUERIES:
-                raise RlshapError("The tolerance is out of reach for this policy: it is too small. Raise it.")
-            if (
-                pairs * self.game.states > 2 * min(left, self.game.states * exact_queries(self.game))
-                and left < math.inf
-            ):
-                target *= 2
-                continue
-            rungs = list(self._ladder(needs))
-            if (cost := self.cost(rungs)) <= left:
-                return rungs
-            target *= max(1.05, math.sqrt(cost / left))
-        return []
+        allowed = torch.where(seen > 1, aim, max(aim, 1)) * ((reach @ (noise / worth) + 1e-30) / (seen + 1e-30)).clamp(
+            1e-3, 1e3
+        )
+        needs = (plan_budgets(reach, noise, worth, allowed) - worth).cpu().numpy().astype(float)
+        rungs = ladder(needs, self.game.players, SHARED_GAIN)
+        return self._affordable([(pairs, lineage.cast(takers)) for pairs, takers in rungs])
 
-    def _ladder(self, needs: np.ndarray) -> Iterator[Rung]:
-        """Designs such that each innovation gets about its need from those that it takes part in."""
-        least = max(5 * self.game.players, self.pilot // 2)
-        most = max(self.pilot, min(2**15, 2**20 // self.game.players))
-        levels, rest = [], needs[needs > 0]
-        while len(rest):
-            floor = min(rest.max() / RUNG, rest.max() - least**GAIN)
-            levels.append((max(floor, 0), float(np.quantile(rest[rest > floor], 0.75))))
-            rest = rest[rest <= floor]
-        reached = 0.0
-        for floor, level in reversed(levels):
-            designs = math.ceil((level - reached) / most**GAIN)
-            if designs > 0:
-                pairs = max(least, math.ceil(((level - reached) / designs) ** (1 / GAIN)))
-                reached += designs * pairs**GAIN
-                yield from [(pairs, np.flatnonzero(needs > floor))] * designs
+    def _affordable(self, rungs: list[Rung]) -> list[Rung]:
+        """The rungs, shrunk to what is left of the limit."""
+        least, left = LEAST * self.game.players, self.limit - self.queries
+        rungs = [(max(least, pairs), states) for pairs, states in rungs]
+        cost = _cost(rungs)
+        if min(cost, left) >= self.game.states * exact_queries(self.game):
+            raise Enumerable
+        if not min(cost, left) < self.game.states * MOST_QUERIES:
+            raise RlshapError("The tolerance is out of reach for this policy: it is too small. Raise it.")
+        if cost > left:
+            rungs = [(pairs * left / cost, states) for pairs, states in rungs if pairs * left / cost >= least]
+        self.crew.plan(1.05 * min(cost, left))
+        return rungs if left > self.queries / 8 else []
 
-    def _cast(self, takers: np.ndarray) -> np.ndarray:
-        return np.union1d(takers, self.lineage.parents[takers])
-
-    def cost(self, rungs: list[Rung]) -> int:
-        return sum(2 * pairs * len(self._cast(takers)) for pairs, takers in rungs)
-
-    def play(self, rungs: list[Rung]) -> None:
-        casts = [self._cast(takers) for _, takers in rungs]
-        orders = [(pairs, self.lineage.order[cast]) for (pairs, _), cast in zip(rungs, casts, strict=True)]
-        for cast, (pairs, stack) in zip(casts, self._stacks(orders), strict=True):
-            ready = cast[np.isin(self.lineage.parents[cast], cast).all(1)]  # the takers, and some for free
-            self.worth[ready] += pairs**GAIN
-            news = _combine(self.lineage.split[ready][:, cast], stack).sub_(self.innovations[ready])
-            self.innovations[ready] += news.mul_((pairs**GAIN / self.worth[ready]).view(-1, 1, 1, 1))
-        self.stack = _combine(self.lineage.join, self.innovations)
-
-    def _stacks(self, orders: list[tuple[int, np.ndarray]]) -> Iterator[tuple[int, Tensor]]:
-        """Draw a design for each (pairs, states), and give its true number of pairs and its stack."""
-
-        def draw(job: tuple[int, np.random.Generator]) -> Regression:
-            return Regression(self.quick, draw_design(self.quick, *job))
-
-        for start in range(0, len(orders), 6):  # a few at a time keeps threads busy and memory bounded
-            group = orders[start : start + 6]
-            fits = list(
-                self.crew.map(draw, list(zip([pairs for pairs, _ in group], self.rng.spawn(len(group)), strict=True)))
-            )
-            jobs = [(fit, states, 2 * fit.pairs) for fit, (_, states) in zip(fits, group, strict=True)]
-            self.queries += sum(len(states) * each for _, states, each in jobs)
-            yield from zip([fit.pairs for fit in fits], self.crew.play(jobs, self.game), strict=True)  # type: ignore[arg-type]
+    def _play(self, rungs: list[Rung]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
+        """Draw a design for each rung, or several if it is large. Gives its states, true size and stack."""
+        most = max(LEAST * self.game.players, min(2**15, 2**20 // self.game.players))
+        self.game.quicken(int(_cost(rungs)), self.rng)
+        designs = (
+            (math.ceil(pairs / count), states, self.rng.spawn(1)[0])
+            for pairs, states in rungs
+            for count in [math.ceil(pairs / most)]
+            for _ in range(count)
+        )
+        while group := list(itertools.islice(designs, 6)):  # a few at a time keeps threads busy and memory bounded
+            fits = list(self.crew.map(lambda job: Regression(self.game, draw_design(self.game, job[0], job[2])), group))
+            jobs = [(fit, states, 2 * fit.pairs) for fit, (_, states, _) in zip(fits, group, strict=True)]
+            for (fit, states, each), stack in zip(jobs, self.crew.play(jobs, self.game), strict=True):  # type: ignore[arg-type]
+                self.queries += each * len(states)
+                yield states, fit.pairs, stack
 
 
-def _combine(matrix: Tensor, stack: Tensor) -> Tensor:
-    return (matrix @ stack.flatten(1)).unflatten(1, stack.shape[1:])
+def _cost(rungs: list[Rung]) -> float:
+    return sum(2 * pairs * len(states) for pairs, states in rungs)

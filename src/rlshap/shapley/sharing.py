@@ -12,45 +12,99 @@ import numpy as np
 import torch
 from torch import Tensor
 
-PARENTS = 12
+from rlshap.resources import Spread
+from rlshap.shapley.budgets import plan_budgets
+
+MOST_PARENTS = 32
+SAMPLES_PER_PARENT = 32  # weights are fitted on the errors that they then cancel, so they must be few
 RIDGE = 0.01
+REORDERINGS = 2
+BLOCK = 256  # states that a thread takes at a time
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """States in `order`, each with its `parents` and their `weights`, as positions in that order.
+    """States in `order`. Innovation i is Σ `weights[i]` · the states `family[i]`: state i, then its parents.
 
-    `split` maps states to innovations and `join`, its inverse, maps them back.
+    Both count positions in that order. `join` maps innovations back to states.
     """
 
     order: np.ndarray
-    parents: np.ndarray
-    split: Tensor
+    family: np.ndarray
+    weights: Tensor
     join: Tensor
 
+    def cast(self, innovations: np.ndarray) -> np.ndarray:
+        """The states that must play for these innovations."""
+        return np.flatnonzero(np.bincount(self.family[innovations].ravel()))
 
-def trace_lineage(errors: Tensor) -> Lineage:
-    """Order states coarse to fine, and regress each one's errors (state, anything) on its nearest elders'."""
-    count, device = len(errors), errors.device
-    gram = errors @ errors.T
+    def complete(self, cast: np.ndarray) -> np.ndarray:
+        """The innovations whose whole family is among these states."""
+        return cast[np.isin(self.family[cast], cast).all(1)]
+
+    def split(self, stack: Tensor, cast: np.ndarray, wanted: np.ndarray) -> Tensor:
+        """The `wanted` innovations from the stack of the states `cast`, which is sorted and holds their families."""
+        members = torch.as_tensor(np.searchsorted(cast, self.family[wanted]), device=stack.device)
+        sums = torch.nn.functional.embedding_bag(
+            members, stack.flatten(1), per_sample_weights=self.weights[wanted], mode="sum"
+        )
+        return sums.unflatten(1, stack.shape[1:])
+
+
+def trace_lineage(gram: Tensor, samples: int, reorder: bool, spread: Spread) -> Lineage:
+    """From the covariance of the states' errors, seen on `samples` numbers.
+
+    States are first ordered coarse to fine. A parent must play whatever its children play, so
+    `reorder` then sorts the states by their budgets, which saves a fifth of the queries.
+    """
     square = gram.diagonal()
-    distance = square[:, None] + square - 2 * gram
-    order = _farthest_first(distance.cpu().numpy(), square.cpu().numpy())
-    index = torch.as_tensor(order, device=device)
-    gram, distance = gram[index][:, index].double(), distance[index][:, index]
-    distance.masked_fill_(torch.ones_like(distance, dtype=torch.bool).triu(), torch.inf)
-    # Few weights for the data at hand: they are fitted on the errors that they then cancel.
-    nearness, parents = distance.topk(min(PARENTS, count, 1 + errors.shape[1] // 64), largest=False)
-    own = torch.arange(count, device=device)[:, None]
-    real = nearness.isfinite()
-    parents = torch.where(real, parents, own)
-    between = gram[parents[:, :, None], parents[:, None]] * (real[:, :, None] & real[:, None])
-    ridge = RIDGE * nearness[:, :1].nan_to_num(posinf=1) + 1e-5 * gram.diagonal()[parents] + 1e-30
-    weights = torch.linalg.solve(between + torch.diag_embed(ridge.abs()), gram[own, parents] * real)
-    identity = torch.eye(count, dtype=errors.dtype, device=device)
-    split = identity.scatter_add(1, parents, -weights.to(errors.dtype))
-    join = torch.linalg.solve_triangular(split, identity, upper=False, unitriangular=True)
-    return Lineage(order, parents.cpu().numpy(), split, join.masked_fill_(join.abs() < 1e-15, 0))
+    distance = (square[:, None] + square).sub_(gram, alpha=2)
+    parents = min(MOST_PARENTS, len(gram), 1 + samples // SAMPLES_PER_PARENT)
+    lineage, noise = _fit(
+        gram, distance, _farthest_first(distance.cpu().numpy(), square.cpu().numpy()), parents, spread
+    )
+    score = np.zeros(len(gram))
+    for _ in range(REORDERINGS if reorder else 0):
+        budgets = plan_budgets(lineage.join.square(), noise, torch.full_like(noise, 0.01), torch.ones_like(noise))
+        score[lineage.order] += budgets.log().cpu().numpy()
+        lineage, noise = _fit(gram, distance, np.argsort(-score, kind="stable"), parents, spread)
+    return lineage
+
+
+def _fit(gram: Tensor, distance: Tensor, order: np.ndarray, most: int, spread: Spread) -> tuple[Lineage, Tensor]:
+    """Regress each state's errors on those of its nearest elders. Also gives what variance is left."""
+    index = torch.as_tensor(order, device=gram.device)
+    place = index.argsort()
+
+    def regress(own: Tensor) -> tuple[Tensor, ...]:
+        elders = distance.index_select(0, own[:, 0]).masked_fill_(place >= place[own], torch.inf)
+        nearness, parents = elders.topk(most, largest=False)
+        real = nearness.isfinite()
+        parents = torch.where(real, parents, own)
+        between = gram.take(len(gram) * parents[:, :, None] + parents[:, None]) * (real[:, :, None] & real[:, None])
+        ridge = RIDGE * nearness[:, :1].nan_to_num(posinf=1).abs() + 1e-5 * gram.diagonal()[parents] + 1e-30
+        shared = gram[own, parents].double() * real
+        slopes = torch.linalg.solve(between.double() + torch.diag_embed(ridge), shared)
+        noise = gram[own, own][:, 0] - (slopes * (shared + ridge * slopes)).sum(1)
+        return place[torch.cat([own, parents], 1)], slopes, noise
+
+    family, slopes, noise = map(torch.cat, zip(*spread(regress, index[:, None].split(BLOCK)), strict=True))
+    weights = torch.nn.functional.pad(-slopes.to(gram.dtype), (1, 0), value=1)
+    join = _inverse(torch.zeros_like(gram).scatter_add_(1, family, weights), spread)
+    return Lineage(order, family.cpu().numpy(), weights, join), noise.clamp(min=0).to(gram.dtype)
+
+
+def _inverse(lower: Tensor, spread: Spread) -> Tensor:
+    """Of a unit triangular matrix, without the entries so small that they would slow every product."""
+    inverse = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
+
+    def solve(start: int) -> None:
+        block = inverse[start:, start : start + BLOCK]
+        solved = torch.linalg.solve_triangular(lower[start:, start:], block, upper=False, unitriangular=True)
+        block.copy_(torch.nn.functional.hardshrink(solved, 1e-15))
+
+    list(spread(solve, range(0, len(lower), BLOCK)))
+    return inverse
 
 
 def _farthest_first(distance: np.ndarray, square: np.ndarray) -> np.ndarray:
@@ -61,16 +115,3 @@ def _farthest_first(distance: np.ndarray, square: np.ndarray) -> np.ndarray:
         np.minimum(gap, distance[pick], out=gap)
         gap[pick] = -np.inf
     return order
-
-
-def plan_budgets(reach: Tensor, noise: Tensor, spent: Tensor, allowed: Tensor) -> Tensor:
-    """The fewest pairs n ≥ spent for each innovation such that reach @ (noise / n) ≤ allowed.
-
-    `reach` (state, innovation) is the square of `Lineage.join`. The Lagrange conditions give
-    n = √(noise · reachᵀ price); each state's price is raised or lowered until its bound holds.
-    """
-    price = noise / allowed**2 + 1e-12
-    for _ in range(24):
-        budgets = torch.maximum((noise * (price @ reach)).sqrt(), spent)
-        price = price * (reach @ (noise / budgets) / allowed).clamp(0.25, 4) ** 1.5
-    return budgets

@@ -1,4 +1,4 @@
-"""Ordering background rows so that runs of them make good strata."""
+"""Ordering background rows so that runs of them make good strata, and states so that runs make good batches."""
 
 import numpy as np
 import torch
@@ -14,15 +14,20 @@ def order_rows(model: Model, rows: Tensor, scale: Tensor, owner: np.ndarray, rng
     """An order in which neighbouring rows are alike in the inputs that the model heeds."""
     if len(rows) < 8:
         return np.arange(len(rows))
-    points = rows[:, :: 1 + len(owner) // 512].double()
-    points = (
-        (points - points.mean(0))
-        / (points.std(0) + 1e-30)
-        * _sensitivity(model, rows, scale, owner, rng)[owner[:: 1 + len(owner) // 512]]
-    )
-    some = points[:: 1 + len(points) // 2048]
-    directions = torch.linalg.eigh(some.T @ some).eigenvectors[:, -DIRECTIONS:]
-    return bisection_order((points @ directions).cpu().numpy())
+    heed = _sensitivity(model, rows, scale, owner, rng)[owner]
+    return similar_together(rows, heed)
+
+
+def similar_together(rows: Tensor, heed: Tensor | None = None) -> np.ndarray:
+    """An order in which neighbours are alike, with each standardised input weighted by `heed`."""
+    inputs = slice(None, None, 1 + rows.shape[1] // 512)
+    points = rows[:, inputs].double()
+    points = points - points.mean(0)
+    points *= (1 if heed is None else heed[inputs]) / (points.square().mean(0).sqrt() + 1e-30)
+    if points.shape[1] > DIRECTIONS:
+        some = points[:: 1 + len(points) // 2048]
+        points = points @ torch.linalg.eigh(some.T @ some).eigenvectors[:, -DIRECTIONS:]
+    return bisection_order(points.cpu().numpy())
 
 
 def _sensitivity(model: Model, rows: Tensor, scale: Tensor, owner: np.ndarray, rng: np.random.Generator) -> Tensor:

@@ -13,8 +13,9 @@ from rlshap.errors import RlshapError, check_choice, check_count
 from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
 from rlshap.explanation.engine import Problem
 from rlshap.explanation.question import Question, pose
-from rlshap.parallel import Arrays, resources, run_tasks
+from rlshap.parallel import run_tasks
 from rlshap.progress import bar
+from rlshap.resources import Arrays, resources
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import as_steps
 

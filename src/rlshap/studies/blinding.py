@@ -8,7 +8,7 @@ import xarray as xr
 
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_choice
-from rlshap.parallel import compute
+from rlshap.resources import compute
 from rlshap.rollouts.play import episode_seeds, play, play_conditions, repeats_itself
 from rlshap.rollouts.steps import blindfold_for
 

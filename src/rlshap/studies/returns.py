@@ -9,8 +9,8 @@ import xarray as xr
 
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_positive
-from rlshap.parallel import compute
 from rlshap.progress import announce, duration
+from rlshap.resources import compute
 from rlshap.rollouts.game import ReturnGame
 from rlshap.rollouts.play import episode_seeds
 from rlshap.rollouts.steps import blindfold_for

@@ -1,0 +1,93 @@
+"""Where work is done: the workers, cluster, device and store that `compute` sets."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from rlshap.errors import RlshapError, check_count, require
+
+Arrays = dict[str, np.ndarray]
+Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+"""A `map`, perhaps over threads."""
+
+
+class Store(Protocol):
+    def get(self, key: str) -> Arrays | None: ...
+    def put(self, key: str, result: Arrays) -> None: ...
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int | None = None
+    cluster: Any = None
+    device: str | None = None
+    progress: bool = True
+    store: Store | None = None
+
+    @property
+    def cores(self) -> int:
+        return self.workers or _cores()
+
+
+@cache
+def _cores() -> int:
+    import loky
+
+    return loky.cpu_count()
+
+
+_resources: ContextVar[Resources] = ContextVar("resources")
+
+
+def resources() -> Resources:
+    return _resources.get(Resources())
+
+
+@contextmanager
+def compute(
+    *,
+    workers: int | None = None,
+    cluster: Any = None,
+    device: str | None = None,
+    progress: bool | None = None,
+    store: Store | None = None,
+) -> Iterator[None]:
+    """Set where the calls inside this block do their work. What is left out stays as it is.
+
+    `workers` defaults to all cores, `cluster` is a `dask.distributed` client or a scheduler's address, and
+    `device` is "cpu" or "cuda" (the default where there is one). Results do not depend on the first two.
+    """
+    if workers is not None:
+        check_count("workers", workers, 1, 4096)
+    with ExitStack() as stack:
+        if isinstance(cluster, str):
+            try:
+                cluster = stack.enter_context(require("distributed", "cluster").Client(cluster, timeout=15))
+            except (OSError, ValueError) as error:
+                raise RlshapError(f"No Dask scheduler answers at {cluster} ({error}). Check the address.") from error
+        given = {"workers": workers, "cluster": cluster, "device": device, "progress": progress, "store": store}
+        changes: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        stack.callback(_resources.reset, _resources.set(replace(resources(), **changes)))
+        yield
+
+
+@contextmanager
+def thread_map() -> Iterator[Spread]:
+    """A `map` over a thread a core. Whichever level first has several items spreads them; those within it do not."""
+    pool, owner = ThreadPoolExecutor(cores := resources().cores), threading.current_thread()
+
+    def spread(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
+        threaded = cores > 1 and len(items) > 1 and threading.current_thread() is owner
+        return (pool.map if threaded else map)(work, items)
+
+    try:
+        yield spread
+    finally:
+        pool.shutdown(cancel_futures=True)
