@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from rlshap.agents.functions import Function
 from rlshap.agents.modules import torch_threads
@@ -147,7 +148,8 @@ class Problem:
             shown[0] = max(share, shown[0])
 
         owner = self.owner if live is None else np.where(live, live.cumsum() - 1, -1)[self.owner]
-        with placed(self.function) as place:
+        crowded = self.mixture and self.function.thread_safe  # draws run in NumPy, on each of our threads
+        with placed(self.function) as place, threadpool_limits(1) if crowded else nullcontext():
             dtype, runner = self.function.dtype or states.dtype, place.runner
             inputs, rows = (torch.from_numpy(np.array(a, dtype)).to(place.device) for a in (states, self.background))
             if self.mixture:

@@ -162,9 +162,9 @@ class Playing:
             return seen
         fill, hidden = self.blindfold.fill, self.hidden[active, : self.width]
         if isinstance(fill, Mixture):
-            precision, weight = map(np.concatenate, zip(*(self.extra[slot] for slot in active), strict=True))
+            given: Any = tuple(map(np.concatenate, zip(*(self.extra[slot] for slot in active), strict=True)))
             u = np.array([self.rngs[slot].random() for slot in active])
-            fill = fill.draw(rows[:, None, : self.width], ~hidden, (precision, weight), u)[:, 0]
+            fill = fill.draw(rows[:, None, : self.width], ~hidden, given, u)[:, 0]
         np.copyto(seen[:, : self.width], fill, where=hidden, casting="same_kind")
         return seen
 

@@ -157,37 +157,35 @@ class ConditionalGame(MaskingGame):
     ) -> None:
         super().__init__(runner, states, background, weights, owner)
         self.mixture = mixture
+        self.effort += 50 * mixture.covariances.size // 8
 
-    def _complete(
-        self, inputs: Tensor, present: np.ndarray, given: tuple[np.ndarray, np.ndarray], rows: np.ndarray
-    ) -> Tensor:
-        """`inputs` and the result are (query, state, input)."""
+    def _complete(self, inputs: Tensor, masks: np.ndarray, rows: np.ndarray) -> Tensor:
+        """From `inputs` (query or 1, state, input) to the model's inputs (query, state, input)."""
         width, u = self.background.shape[1], (rows + 0.5) / len(self.weights)
-        drawn = self.mixture.draw(inputs[..., :width].cpu().numpy(), present, given, u)
-        return torch.cat([torch.from_numpy(drawn).to(inputs), inputs[..., width:]], 2)
+        present = self._kept(masks)[:, :width].cpu().numpy()
+        drawn = self.mixture.draw(inputs[..., :width].cpu().numpy(), present, self.mixture.given(present), u)
+        mixed = torch.from_numpy(drawn).to(inputs)
+        return torch.cat([mixed, inputs[..., width:].expand(len(rows), -1, -1)], 2) if self.context else mixed
 
-    def _conditions(self, masks: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-        present = self._kept(masks)[:, : self.background.shape[1]].cpu().numpy()
-        return present, self.mixture.given(present)
+    def _parts(self, masks: np.ndarray, states: int) -> list[np.ndarray]:
+        """Queries of like size, as many at a time as fit the cache."""
+        cells = len(masks) * max(self.mixture.covariances.size, states * self.mixture.means.size)
+        return np.array_split(np.argsort(masks.sum(1), kind="stable"), min(len(masks), 1 + 4 * cells // CELLS))
 
     def mixed(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
-        parts = np.array_split(np.arange(len(rows)), 1 + len(rows) * self.mixture.covariances.size // CELLS)
-        return torch.cat(
-            [self._complete(self.inputs[states[p], None], *self._conditions(masks[p]), rows[p])[:, 0] for p in parts]
-        )
+        parts = self._parts(masks, 1)
+        pieces = self.spread(lambda p: self._complete(self.inputs[states[p], None], masks[p], rows[p])[:, 0], parts)
+        return torch.cat(list(pieces))[np.argsort(np.concatenate(parts))]
 
     def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
         """Conditioning on a mask costs more than the model does, so all the states go through it together."""
 
         def play(states: np.ndarray) -> Tensor:
-            cells = len(rows) * max(self.mixture.covariances.size, len(states) * self.mixture.means.size)
-
             def some(part: np.ndarray) -> Tensor:
-                inputs = self.inputs[states].expand(len(part), -1, -1)
-                mixed = self._complete(inputs, *self._conditions(masks[part]), rows[part])
+                mixed = self._complete(self.inputs[states][None], masks[part], rows[part])
                 return self.run(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2])
 
-            parts = np.array_split(np.arange(len(rows)), min(len(rows), 1 + 16 * cells // CELLS))
-            return torch.cat(list(self.spread(some, parts))).transpose(0, 1)
+            parts = self._parts(masks, len(states))
+            return torch.cat(list(self.spread(some, parts)))[np.argsort(np.concatenate(parts))].transpose(0, 1)
 
         return play
