@@ -75,7 +75,7 @@ def case(name):
 
 
 def configurations(agent, background, states, options):
-    """Yields a peer, its setting, its set-up's seconds, and its values for the first states with the seconds a state."""
+    """Yields a peer, its setting, its set-up's seconds, and the first states' values with the seconds a state."""
     policy, width, rng = agent.actor.policy, states.shape[1], np.random.default_rng(0)
     function = onnx_function(policy.graph.model)
     # Centres × coalitions. Few features allow every coalition, and many centres are then the cheaper gain.

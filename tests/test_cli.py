@@ -55,7 +55,12 @@ def test_a_dry_run_forecasts_and_writes_nothing(cli, tmp_path):
         (["audit", *TOY, "--workers", 0], "workers"),
         (["audit", *TOY, "--states", 0], "n_states"),
         (["train", "best", "--env", "Pendulum-v1"], "Choose one of"),
-        (["report", "."], "not a run folder"),
+        (["report", ".", "."], "not a run folder"),
+        (["report", "."], "Leave out -o"),
+        (["explain", *TOY, "--columns", "a"], "--data"),
+        (["explain", *TOY, "--groups", "absent.json"], "Check the path"),
+        (["explain", "toys:weighted", "--env", "toys:weighted"], "like a factory"),
+        (["audit", *TOY, "--deep", "--share", 95], "at most 1"),
     ],
 )
 def test_a_mistake_prints_one_message_and_exits_with_2(cli, tmp_path, arguments, message):

@@ -9,6 +9,8 @@ from toys import Polynomial, brute_force, normal
 
 import rlshap
 from rlshap import RlshapError, explain
+from rlshap.shapley.budgets import ladder
+from rlshap.shapley.conditional import Mixture
 
 seeds = st.integers(0, 10_000)
 
@@ -197,6 +199,48 @@ def test_units_that_fire_for_one_state_only_are_not_dropped():
     )
     assert exact.shap[7, 0, 0] > 3
     assert abs(scaled_error(sampled, exact.shap.values)).max() < 0.2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rule_that_fires_in_one_row_of_500_is_not_missed(seed):
+    def brake(x):
+        return 20.0 * (x[:, 0] > 5) + x[:, 1:].sum(1) / 3
+
+    states, background = normal(0, 200, 9), normal(1, 2000, 9)
+    background[::500, 0] = 6
+    result = explain(brake, states, background=background, seed=seed)
+    assert result.method == "sampled"
+    np.testing.assert_allclose(result.shap[:, 0, 0], -20 / 500, atol=0.025)
+
+
+def test_states_of_several_batches_come_back_in_their_order():
+    function, states, background = Polynomial(9, 0), normal(0, 2100, 9), normal(1, 200, 9)
+    result = explain(function, states, background=background, tolerance=0.1)
+    np.testing.assert_allclose(result.prediction, function(states))
+    assert np.sqrt((scaled_error(result, function.shapley(states, background)) ** 2).mean()) < 0.1
+
+
+@given(seeds, st.integers(1, 300), st.floats(1, 1.3))
+def test_a_ladder_gives_everyone_their_need_and_wastes_little(seed, count, gain):
+    needs = np.exp(9 + 1.5 * normal(seed, count)) * (normal(seed + 1, count) > -1)
+    worth = np.zeros(count)
+    for pairs, takers in ladder(needs, 8, gain):
+        worth[takers] += pairs**gain
+    assert (worth >= needs * (1 - 1e-9)).all()
+    assert not worth[needs == 0].any()
+    assert worth.sum() <= 4 * needs.sum()
+
+
+def test_conditional_draws_follow_the_component_that_the_present_input_points_to():
+    left = np.random.default_rng(0).multivariate_normal([-9, -5], [[1, 0.9], [0.9, 1]], 1500)
+    mixture = Mixture.fit(np.vstack([left, left[:500] * [-1, 1] + [0, 10]]), np.zeros(2, bool), 0)
+    present, u = np.tile([True, False], (2000, 1)), (np.arange(2000) + 0.5) / 2000
+    drawn = mixture.draw(np.array([[[-8.0, 0], [8, 0]]]), present, mixture.given(present), u)
+    np.testing.assert_allclose(drawn.mean(0), [[-8, -4.1], [8, 5.9]], atol=0.06)
+    np.testing.assert_allclose(drawn[..., 1].std(0), 0.19**0.5, atol=0.04)
+    np.testing.assert_allclose(
+        mixture.draw(np.zeros((1, 1, 2)), present & False, mixture.given(present & False), u)[:, 0], mixture.rows
+    )
 
 
 def test_conditional_values_match_the_gaussian_closed_form():

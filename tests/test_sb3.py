@@ -71,7 +71,7 @@ def test_continuous_agents_act_as_predict_does(tmp_path, name, kind, options):
         assert agent.actor.policy.graph is not None
         np.testing.assert_allclose(agent.act(observations), expected, atol=1e-4)
     if agent.actor.sample:
-        ours = agent.actor.act(np.tile(observations[0], (4000, 1)), normal(1, 4000, 2))
+        ours = agent.actor.outputs(np.tile(observations[0], (4000, 1)), normal(1, 4000, 2))
         if model.use_sde:
             model.policy.reset_noise(4000)
         theirs = model.predict(np.tile(observations[0], (4000, 1)))[0]

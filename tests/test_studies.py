@@ -42,18 +42,17 @@ def test_scale_is_over_all_steps_of_the_explained_episodes():
 
 
 def test_noise_does_not_lift_an_ignored_feature():
-    function = Polynomial(8, 0)
-    result = rlshap.explain(
-        lambda x: function(x[:, :8]), normal(0, 300, 16), background=normal(1, 500, 16), tolerance=0.05
-    )
-    ranking, naive = (
-        rlshap.importance(result).isel(feature=slice(8, None)),
-        (abs(result.shap) / result.scale)[:, 8:].mean(),
-    )
-    assert naive > 0.02
-    assert ranking.importance.mean() < naive / 4
-    assert (ranking.low == 0).all()
-    assert (ranking.best_rank < ranking.worst_rank).all()
+    function, states, background = Polynomial(8, 0), normal(0, 300, 16), normal(1, 500, 16)
+    naive, corrected = [], []
+    for seed in range(5):  # all states share one design's luck
+        result = rlshap.explain(lambda x: function(x[:, :8]), states, background=background, tolerance=0.05, seed=seed)
+        ranking = rlshap.importance(result).isel(feature=slice(8, None))
+        naive.append((abs(result.shap) / result.scale)[:, 8:].mean())
+        corrected.append(ranking.importance.mean())
+        assert (ranking.low == 0).all()
+        assert (ranking.best_rank < ranking.worst_rank).all()
+    assert np.mean(naive) > 0.02
+    assert np.mean(corrected) < np.mean(naive) / 4
 
 
 def test_intervals_cover_other_episodes_and_other_backgrounds():

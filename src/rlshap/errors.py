@@ -17,8 +17,16 @@ class SetupError(RlshapError):
     """A set-up check found a fault that would make the explanation wrong."""
 
 
+class NotApplicable(RlshapError):
+    """A study makes no sense for this agent. A job notes that, and goes on."""
+
+
 class RlshapWarning(UserWarning):
     """A set-up check has a doubt that does not stop the run."""
+
+
+def how_to_install(extra: str) -> str:
+    return f"Install rlshap with its [{extra}] extra: pip install '.[{extra}]' in its folder."
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -27,8 +35,7 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise RlshapError(
-            f"This needs the package {module}, which could not be imported ({error}). "
-            f"Install rlshap with its [{extra}] extra."
+            f"This needs the package {module}, which could not be imported ({error}). " + how_to_install(extra)
         ) from error
 
 
@@ -39,6 +46,8 @@ def reading(path: Path, what: str) -> Iterator[None]:
         yield
     except RlshapError:
         raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise RlshapError(f"{error.filename or path} cannot be opened: {error.strerror}. Check the path.") from error
     except Exception as error:
         raise RlshapError(
             f"{path} cannot be read as {what} ({type(error).__name__}: {str(error)[:200]}). It is truncated, "
@@ -64,3 +73,8 @@ def check_positive(name: str, value: object, *, zero: bool = False) -> None:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise RlshapError(f"{name} is {value!r}. Choose one of: {', '.join(choices)}.")
+
+
+def check_share(value: object) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
+        raise RlshapError(f"share is {value!r}. Give a fraction of at most 1, such as 0.95.")

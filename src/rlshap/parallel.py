@@ -1,10 +1,12 @@
 """Runs a list of tasks here, in worker processes or on a Dask cluster, and resumes it from a store."""
 
+import gc
 import os
 import signal
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
@@ -85,6 +87,9 @@ def _locally(
         yield index, result
     if not left:
         return
+    warnings.filterwarnings(
+        "ignore", "A worker (was restarted|stopped)", module="loky"
+    )  # it is replaced, and no task is lost
     pool = loky.get_reusable_executor(
         cores, timeout=IDLE, initializer=_start_worker, initargs=((os.getcwd(), *sys.path),), env=ONE_THREAD
     )
@@ -138,6 +143,7 @@ def _start_worker(place: tuple[str, ...]) -> None:
     `place` is the parent's folder and import path: when they change, loky starts new workers that know it.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)
     parent = os.getppid()
 
     def watch() -> None:

@@ -79,6 +79,17 @@ def compute(
 
 
 @contextmanager
+def at_home(*, alone: bool) -> Iterator[None]:
+    """For work on this machine's files: no cluster and no store, and if `alone` no workers either."""
+    here = resources()
+    token = _resources.set(replace(here, cluster=None, store=None, workers=1 if alone else here.workers))
+    try:
+        yield
+    finally:
+        _resources.reset(token)
+
+
+@contextmanager
 def thread_map() -> Iterator[Spread]:
     """A `map` over a thread a core. Whichever level first has several items spreads them; those within it do not."""
     pool, owner = ThreadPoolExecutor(cores := resources().cores), threading.current_thread()

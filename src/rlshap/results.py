@@ -13,6 +13,7 @@ MARKS = {
     "importance": "best_rank",
     "blind": "full_return",
     "background_study": "rmse",
+    "interactions": "interaction",
     "compare": "differs",
     "deletion_curves": "area",
     "off_distribution": "off_share",

@@ -25,6 +25,7 @@ class Training:
     mean: np.ndarray | None = None  # of the normaliser that was found
     spread: np.ndarray | None = None
     lost_normaliser: str = ""  # proof that there was one, where none was found
+    other_env: str = ""  # the one that its files name, if it is played in another
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,11 @@ class Actor:
     def deterministic(self) -> "Actor":
         return replace(self, sample=None)
 
-    def act(self, rows: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+    def outputs(self, rows: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+        """What `Actions.decide` turns into actions."""
         if noise is None or self.sample is None:
-            return self.actions.decide(self.policy(rows))
-        if self.actions.continuous:
-            return self.sample(np.hstack([rows, noise]))
-        return self.actions.decide(self.sample(rows) + noise)
+            return self.policy(rows)
+        return self.sample(np.hstack([rows, noise])) if self.actions.continuous else self.sample(rows) + noise
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,7 +69,7 @@ class Agent:
     targets: Mapping[str, Function] = field(default_factory=dict)
     output_names: tuple[str, ...] = ()
     env: "EnvMaker | None" = None
-    no_env: str = "it was loaded without one"
+    no_env: str = "It was loaded without one: name it with --env (env=)."
     training: Training = field(default_factory=Training)
     notes: tuple[str, ...] = ()
     bind: Callable[[Any], "Agent"] | None = None  # for a policy whose inputs only data can show
@@ -104,10 +104,7 @@ class Agent:
 
     def environment(self) -> "EnvMaker":
         if self.env is None:
-            raise RlshapError(
-                f"This needs the agent's environment, but {self.no_env}. Name one with env= (--env), or "
-                "explain a log of observations (--data)."
-            )
+            raise RlshapError(f"This needs the agent's environment. {self.no_env} Or explain a log (--data).")
         return self.env
 
     def with_context(self, rows: np.ndarray, context: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, how_to_install
 
 Wrapper = tuple[Callable[..., gym.Env], Mapping[str, Any]]
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
@@ -62,13 +62,11 @@ class EnvMaker:
                 raise
             except gym.error.DependencyNotInstalled as error:
                 extra = "box2d" if "box2d" in str(error).lower() else "mujoco"
-                raise RlshapError(
-                    f"{self.label} needs its simulator. Install rlshap with its [{extra}] extra."
-                ) from error
+                raise RlshapError(f"{self.label} needs its simulator. {how_to_install(extra)}") from error
             except Exception as error:
                 raise RlshapError(
                     f"The environment {self.label} could not be made ({type(error).__name__}: {error}). "
-                    "Give a Gymnasium id, or a factory as package.module:name."
+                    f"Give a Gymnasium id or package.module:factory{', and check its arguments' * bool(self.kwargs)}."
                 ) from error
         return env
 
@@ -128,10 +126,8 @@ def import_object(path: str) -> Any:
     try:
         return pkgutil.resolve_name(path)
     except Exception as error:
-        raise RlshapError(
-            f"{path} cannot be imported ({type(error).__name__}: {error}). Check the name, and run from the "
-            "folder that holds the module."
-        ) from error
+        remedy = "Leave out .py" if ".py:" in path else "Check the name, and run from the folder that holds the module"
+        raise RlshapError(f"{path} cannot be imported ({type(error).__name__}: {error}). {remedy}.") from error
 
 
 def zoo_wrappers(config: Mapping[str, Any], *, trust_code: bool) -> tuple[Wrapper, ...]:

@@ -30,7 +30,7 @@ class Selection:
             return cls(columns=output) if isinstance(output, slice) else cls(output)
         *rest, last = output.split(",")
         start, colon, stop = last.partition(":")
-        if colon and f"{start}{stop}".isdigit() and start.isdigit() | (not start):
+        if colon and f"{start}{stop}".isdigit():
             columns, item = slice(int(start or 0), int(stop) if stop else None), ",".join(rest)
             return cls(int(item) if item.isdigit() else item or None, columns)
         return cls(int(output) if output.isdigit() else output)

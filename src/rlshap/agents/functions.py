@@ -1,8 +1,8 @@
 """A policy as a function from rows to outputs, whatever computes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -61,19 +61,24 @@ class PythonFunction(Function):
         self.call = call
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        try:
+        with blaming_the_policy(rows):
             return self.call(rows)
-        except RlshapError:
-            raise
-        except Exception as error:
-            raise policy_failed(error, rows.shape) from error
 
 
-def policy_failed(error: Exception, shape: tuple[int, ...]) -> RlshapError:
-    return RlshapError(
-        f"The policy raised {type(error).__name__} on {shape[0]} observations of {shape[1]} inputs: {error}. "
-        "Check that these are the observations it was made for."
-    )
+@contextmanager
+def blaming_the_policy(rows: np.ndarray) -> Iterator[None]:
+    try:
+        yield
+    except RlshapError:
+        raise
+    except Exception as error:
+        remedy = "Check that these are the observations it was made for."
+        if isinstance(error, NotImplementedError):
+            remedy = "Wrap it in a module whose forward method maps observations to actions."
+        raise RlshapError(
+            f"The policy raised {type(error).__name__} on {len(rows)} observations of {rows.shape[1]} inputs: "
+            f"{error}. {remedy}"
+        ) from error
 
 
 @dataclass

@@ -138,7 +138,7 @@ class Layout:
         if self.width % frames:
             raise RlshapError(f"{self.width} inputs are not {frames} frames of equal size. Check `frames`.")
         count = self.width // frames
-        named = checked_names(sensors or [f"x{index}" for index in range(count)], count, "sensor")
+        named = checked_names([f"x{index}" for index in range(count)] if sensors is None else sensors, count, "sensor")
         cells = [(lag, sensor) for lag in reversed(range(frames)) for sensor in range(count)]
         if order == "sensor":
             cells.sort(key=lambda cell: cell[1])

@@ -24,6 +24,7 @@ from rlshap.hashing import fingerprint
 from rlshap.runs.files import sha256
 
 PROBE_ROWS = 7
+FOREIGN_FILES = (".onnx", ".pt", ".pt2", ".pth", ".jit", ".cleanrl_model")
 DEMO = Path(__file__).parent.parent / "data" / "trpo-hopper"
 
 
@@ -121,14 +122,7 @@ def _resolve(source: Any) -> tuple[str, Any]:
 
 def _is_sb3(source: Any) -> bool:
     if isinstance(source, Path):
-        return source.is_dir() or source.suffix.lower() not in (
-            ".onnx",
-            ".pt",
-            ".pt2",
-            ".pth",
-            ".jit",
-            ".cleanrl_model",
-        )
+        return source.is_dir() or source.suffix.lower() not in FOREIGN_FILES
     return hasattr(source, "get_vec_normalize_env") and hasattr(source, "policy")
 
 
@@ -155,18 +149,30 @@ def _load_sb3(
 
     # A factory is taken to build the environment whole; an id gets the Zoo's arguments and wrappers.
     by_id = env is None or (isinstance(env, str) and not IMPORT_PATH.fullmatch(env))
-    maker, no_env = maker_for(env or files.env, files.env_kwargs if by_id else None), "its files name none"
+    maker, no_env = (
+        maker_for(env or files.env, files.env_kwargs if by_id else None),
+        "Its files name none: name it with --env (env=).",
+    )
     if maker and env is None:
         try:
             maker().close()
         except RlshapError as error:  # still good for explaining a log
-            maker, no_env = None, str(error).partition(" Give a Gym")[0].rstrip(".")
+            maker, no_env = None, str(error)
     if maker and by_id:
         maker = replace(maker, wrappers=zoo_wrappers(files.config, trust_code=trust))
     frames = frames or files.config.get("frame_stack")
     agent = sb3_agent(checkpoint, normaliser, maker, name=name, frames=frames, normalised=files.normalised)
-    found = [f"Observations are normalised with {files.statistics.name}, frozen."] if files.statistics else []
-    return replace(agent, no_env=no_env, notes=(*found, *agent.notes))
+    notes, training = list(agent.notes), agent.training
+    if files.statistics and training.mean is not None:
+        notes.insert(0, f"Observations are normalised with {files.statistics.name}, frozen.")
+    if isinstance(env, str) and by_id and files.env and _task(env) != _task(files.env):
+        notes.append(f"Its files say that it was trained on {files.env}, not {env}.")
+        training = replace(training, other_env=files.env)
+    return replace(agent, no_env=no_env, notes=tuple(notes), training=training)
+
+
+def _task(env: str) -> str:
+    return env.rpartition(":")[2].rpartition("-v")[0]
 
 
 def _load_foreign(
@@ -188,6 +194,8 @@ def _load_foreign(
     elif inspect.isclass(source) or not callable(source):
         kind = "class" if inspect.isclass(source) else type(source).__name__
         raise RlshapError(f"{name} is a {kind}, not a policy. Give a checkpoint, a torch module or a function.")
+    elif _needs_no_argument(source):
+        raise RlshapError(f"{name} takes no observation, like a factory. Give the policy that it returns.")
 
     def build(layout: Layout, probe: np.ndarray, actions: Actions | None = None, names: Any = None) -> Agent:
         if graph is None:
@@ -221,6 +229,10 @@ def _load_foreign(
     if graph is not None:
         return build(Layout.of([Part((), graph.shape, image=len(graph.shape) == 3)]), graph.probe)
     return Agent(name, "function", "", bind=bind)
+
+
+def _needs_no_argument(source: Any) -> bool:
+    return inspect.isfunction(source) and not inspect.signature(source).parameters
 
 
 def _observations(env: Any, layout: Layout) -> np.ndarray:

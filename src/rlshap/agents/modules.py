@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlshap.agents.functions import Function, agree, policy_failed
+from rlshap.agents.functions import Function, agree, blaming_the_policy
 from rlshap.agents.graphs import GraphFunction
 from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
@@ -91,13 +91,8 @@ class TorchFunction(Function):
         return self.graph(rows) if self.graph else self.original(rows)
 
     def original(self, rows: np.ndarray) -> np.ndarray:
-        try:
-            with torch.no_grad():
-                return self.module(torch.from_numpy(np.array(rows, self.dtype))).numpy()
-        except RlshapError:
-            raise
-        except Exception as error:
-            raise policy_failed(error, rows.shape) from error
+        with blaming_the_policy(rows), torch.no_grad():
+            return self.module(torch.from_numpy(np.array(rows, self.dtype))).numpy()
 
     def tune(self, rows: np.ndarray) -> None:
         with probing():

@@ -19,7 +19,12 @@ class OnnxFile:
         if path.stat().st_size >= MOST_BYTES:
             raise RlshapError(f"{path} is larger than the limit of {MOST_BYTES:,} bytes. Export the actor alone.")
         with reading(path, "an ONNX model"):
-            self.model = onnx.load(path, format="protobuf")
+            self.model = onnx.load(path, format="protobuf", load_external_data=False)
+            entries = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
+            for name in {entry.value for entry in entries if entry.key == "location"}:
+                if not (path.parent / name).is_file():
+                    raise RlshapError(f"{path} keeps its weights in {name}, which is missing. Copy that beside it.")
+            onnx.load_external_data_for_model(self.model, str(path.parent))
             _drop_unused_inputs(self.model.graph)
             self.data = self.model.SerializeToString()
             session = open_session(self.data)

@@ -205,7 +205,9 @@ def _verify(actor: Actor, head: Head, stored: dict[str, np.ndarray]) -> None:
     actor.policy.tune(full)
     if actor.remember:
         actor.remember.tune(full)
-    if not agree(actor.act(full) - (0 if actor.actions.continuous else actor.actions.low), expected):
+    if not agree(
+        actor.actions.decide(actor.outputs(full)) - (0 if actor.actions.continuous else actor.actions.low), expected
+    ):
         raise RlshapError(
             f"{type(head.policy).__name__} does not act as the SB3 policy it derives from. Pass a function that "
             "maps a batch of raw observations to its actions instead."

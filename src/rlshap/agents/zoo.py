@@ -81,7 +81,8 @@ def _checkpoint_in(folder: Path) -> Path:
     final = [path for path in zips if path.stem != "best_model" and not path.stem.endswith("_steps")] or zips
     if len(final) != 1:
         found = f"several checkpoints ({', '.join(path.name for path in final[:5])})" if final else "no .zip checkpoint"
-        raise RlshapError(f"{folder} holds {found}. Give the path of the checkpoint itself.")
+        deeper = "" if final else next((f", such as {path}" for path in sorted(folder.glob("*/*.zip"))), "")
+        raise RlshapError(f"{folder} holds {found}. Give the path of the checkpoint itself{deeper}.")
     return final[0]
 
 

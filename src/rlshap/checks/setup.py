@@ -18,21 +18,21 @@ MOST_STEPS = 200_000
 CLOSED_LOOP = ("environment repeats", "beats random play", "near training return", "sampling gap")
 
 
-def check(agent: Any, states: Any = None, *, background: Any = None, seed: int = 0) -> xr.Dataset:
+def check(agent: Any, states: Any = None, *, background: Any = None, episodes: int = 10, seed: int = 0) -> xr.Dataset:
     """Test whether explaining this agent would explain the one that was trained.
 
     Gives `status(check)`, which is "holds", "doubtful", "fails" or "not run", and `detail(check)`. Without
-    `states`, episodes are played.
+    `states`, `episodes` are played for them and as many for the background.
     """
+    if states is None:
+        if not isinstance(agent, Agent):
+            raise RlshapError("There is nothing to check with. Pass a loaded agent with its environment, or states.")
+        background = collect(agent, episodes=episodes, seed=seed) if background is None else background
+        states = collect(agent, episodes=episodes, seed=seed + 1)
     return as_dataset(run_checks(agent, states, background, seed))
 
 
 def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any = None) -> list[Verdict]:
-    if states is None:
-        if not isinstance(source, Agent):
-            raise RlshapError("There is nothing to check with. Pass a loaded agent with its environment, or states.")
-        background = collect(source, seed=seed) if background is None else background
-        states = collect(source, seed=seed + 1)
     agent, steps = agent_and_steps(source, states, "states")
     pool = steps.rows if background is None else as_steps(agent, background, "background rows").rows
     inputs = agent.with_context(steps.rows, steps.context)
@@ -44,14 +44,11 @@ def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any
     if agent.env is None:
         return [
             *verdicts,
-            *(Verdict(name, "not run", f"There is no simulator: {agent.no_env}.") for name in CLOSED_LOOP),
+            *(Verdict(name, "not run", f"There is no simulator. {agent.no_env}") for name in CLOSED_LOOP),
         ]
-    played = [
-        data["episode_return"].values
-        for data in (states, background)
-        if isinstance(data, xr.Dataset) and "seed" in data
-    ]
-    returns, random, sampled = _returns(agent, np.concatenate(played) if played else None, seed)
+    played = [data for data in (states, background) if isinstance(data, xr.Dataset) and "seed" in data]
+    known = [data["episode_return"].values for data in played if data.attrs.get("policy") != "stochastic"]
+    returns, random, sampled = _returns(agent, np.concatenate(known) if known else None, seed)
     suspect = agent.training.lost_normaliser or unfamiliar_last_input(agent, steps.rows)
     cause = (
         f"Its VecNormalize statistics are most likely missing. {FIND_STATISTICS}"
@@ -61,6 +58,8 @@ def run_checks(source: Any, states: Any, background: Any, seed: int, groups: Any
             "version of the environment, or an untrained checkpoint."
         )
     )
+    if other := agent.training.other_env:
+        suspect, cause = True, f"It was trained on {other}. Name that environment, or leave out env (--env)."
     best = returns if sampled is None or returns.mean() > sampled.mean() else sampled
     closed = [_beats_random(best, random, cause), _near_training(agent, best, random, cause, bool(suspect))]
     return [*verdicts, _repeats(agent, seed), *closed, _sampling_gap(returns, sampled, random)]

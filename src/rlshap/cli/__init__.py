@@ -1,5 +1,6 @@
 """The `rlshap` command: parse, call, print."""
 
+import gc
 import logging
 import sys
 
@@ -9,6 +10,7 @@ from rlshap.errors import RlshapError
 def main() -> None:
     from rlshap.cli.commands import app
 
+    gc.set_threshold(100_000)  # or collections take a fifth of the time of importing and drawing
     logger = logging.getLogger("rlshap")
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -14,6 +14,7 @@ from rlshap.cli import terminal
 from rlshap.cli.options import (
     Cluster,
     DryRun,
+    Episodes,
     Hyperparameters,
     Machine,
     Out,
@@ -79,12 +80,12 @@ def demo(machine: Machine, out: Out = Path("runs/demo"), seed: Seed = 0) -> None
 
 @app.command()
 @grouped
-def check(source: Source, machine: Machine, seed: Seed = 0) -> None:
+def check(source: Source, machine: Machine, episodes: Episodes = 10, seed: Seed = 0) -> None:
     """Test the set-up; exit with 1 if it has a fault."""
     with rlshap.compute(**asdict(machine)):
         agent, log = source.load()
         terminal.show_notes(agent.notes)
-        checks = rlshap.check(agent, log, seed=seed)
+        checks = rlshap.check(agent, log, episodes=episodes, seed=seed)
     terminal.show_checks(checks)
     raise typer.Exit(int((checks["status"] == "fails").any()))
 
@@ -122,15 +123,18 @@ def audit(
 @app.command()
 def report(
     runs: Annotated[list[Path], Argument(help="A run folder, or several to compare.")],
-    out: Annotated[Path, Option("--out", "-o", metavar="DIR", help="The folder for a comparison.")] = Path(
-        "runs/comparison"
-    ),
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="DIR", help="A comparison's folder [runs/comparison].")
+    ] = None,
 ) -> None:
     """Rebuild a run's report, or compare several runs."""
-    from rlshap.report.page import write_comparison, write_report
+    from rlshap.report.comparison import write_comparison
+    from rlshap.report.page import write_report
 
     if len(runs) > 1:
-        terminal.show_findings(*write_comparison(runs, out))
+        terminal.show_findings(*write_comparison(runs, out or "runs/comparison"))
+    elif out:
+        raise rlshap.RlshapError("A run's report is written into its own folder. Leave out -o, or give several runs.")
     else:
         write_report(runs[0])
         terminal.show_run(rlshap.open_run(runs[0]))
@@ -190,7 +194,7 @@ def reproduce(
     retrain_with: Annotated[str | None, Option(metavar="ALGORITHM", help="Retrain on Hopper for Figure 6.")] = None,
     seed: Seed = 0,
 ) -> None:
-    """Run the paper's protocol on its six environments."""
+    """Repeat the study of Engelhardt and others (2024)."""
     options = {"quick": quick, "only": only and only.split(","), "retrain_with": retrain_with, "seed": seed}
     for name, table in rlshap.reproduce(agents, out=out, command=_command_line(), **options, **asdict(machine)).items():
         print(f"\n{out / name}.csv\n{table.round(2).to_string(index=False)}")

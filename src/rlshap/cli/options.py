@@ -17,6 +17,7 @@ Out = Annotated[
     Path, Option("--out", "-o", metavar="DIR", help="The folder to write. The same command again continues in it.")
 ]
 Seed = Annotated[int, Option(help="Decides every episode and every sample.")]
+Episodes = Annotated[int, Option(help="Episodes for the background, and as many again to explain.")]
 Workers = Annotated[int | None, Option(help="Cores to use; by default all.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the tasks to.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only print the tasks and a forecast.")]
@@ -73,6 +74,8 @@ class Source:
         options = asdict(self)
         log = {key: options.pop(key) for key in ("columns", "episode_column", "action_columns")}
         source, data, kwargs = options.pop("agent"), options.pop("data"), key_values(options.pop("env_kwarg"))
+        if not data and any(log.values()):
+            raise RlshapError("The options for columns describe a log. Name it with --data.")
         agent = rlshap.load_agent(source, env_kwargs=kwargs, **options)
         return agent, data and rlshap.read_log(data, agent=agent, **log)
 
@@ -82,7 +85,7 @@ class Question:
     """What is explained, and how."""
 
     seed: Seed = 0
-    episodes: Annotated[int, Option(help="Episodes for the background, and as many again to explain.")] = 10
+    episodes: Episodes = 10
     n_states: Annotated[int, Option("--states", "--n-states", help="States to explain.")] = 1000
     tolerance: Annotated[float, Option(help="RMS standard error of a state's values, in σ of the output.")] = 0.01
     target: Annotated[str | None, Option(help="action, probability, logit, q, margin or value (the critic).")] = None
@@ -90,7 +93,7 @@ class Question:
         str | None,
         Option(help="key, sensor, joint, onehot, row, column, patch, none, 'name=a,b;name=c,d' or a JSON file."),
     ] = None
-    method: Annotated[str, Option(help="auto, exact, or kernel (the paper's KernelSHAP).")] = "auto"
+    method: Annotated[str, Option(help="auto, exact, or kernel (plain KernelSHAP).")] = "auto"
     removal: Annotated[str, Option(help="marginal, or conditional on the present features.")] = "marginal"
     reduce: Annotated[str | None, Option(help="Reduce the background first: sample or kmeans.")] = None
     background_size: Annotated[int, Option(help="Rows of a reduced background.")] = 100

@@ -5,8 +5,17 @@ import warnings
 import numpy as np
 
 from rlshap.agents.groups import typical_row
+from rlshap.errors import RlshapError, check_choice, check_count
 
 REDUCTIONS = ("sample", "kmeans")
+
+
+def check_reduction(method: str | None, size: int, removal: str) -> None:
+    if method is not None:
+        check_choice("reduce", method, REDUCTIONS)
+        check_count("background_size", size)
+        if removal != "marginal":
+            raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
 
 
 def reduce_rows(

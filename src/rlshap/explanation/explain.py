@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.groups import discrete_inputs
-from rlshap.errors import RlshapError, RlshapWarning, check_choice, check_count, check_positive
-from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
+from rlshap.errors import RlshapWarning, check_choice, check_positive
+from rlshap.explanation.backgrounds import check_reduction, reduce_rows
 from rlshap.explanation.engine import METHODS, Problem, Sampled
 from rlshap.explanation.question import Question, pose
 from rlshap.explanation.targets import DESCRIPTIONS
@@ -59,11 +59,7 @@ def explain(
     """
     check_choice("method", method, METHODS)
     check_positive("tolerance", tolerance, zero=True)
-    if reduce is not None:
-        check_choice("reduce", reduce, REDUCTIONS)
-        check_count("background_size", background_size)
-        if removal != "marginal":
-            raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
+    check_reduction(reduce, background_size, removal)
     with compute(workers=workers, device=device):
         options = {"n_states": n_states, "target": target, "groups": groups, "context": context}
         question = pose(

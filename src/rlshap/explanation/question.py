@@ -1,6 +1,6 @@
 """From what a user passes to the arrays that the engine takes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,8 @@ from rlshap.checks.verdicts import Verdict, enforce
 from rlshap.errors import RlshapError, check_choice, check_count, check_seed
 from rlshap.explanation.engine import Problem, not_finite
 from rlshap.explanation.targets import Target, target_of
-from rlshap.rollouts.play import REMOVALS
 from rlshap.rollouts.steps import Steps, agent_and_steps, as_steps
-from rlshap.shapley.conditional import Mixture
+from rlshap.shapley.conditional import REMOVALS, Mixture
 
 MOST_VALUES = 2**29  # states × features × outputs
 QUIET = 0.05  # an output that moves less than this share of what mixing moves it is practically constant
@@ -46,9 +45,6 @@ class Question:
     def inputs(self) -> np.ndarray:
         return self.everything[self.chosen]
 
-    def about(self, chosen: np.ndarray) -> "Question":
-        return replace(self, chosen=chosen)
-
     def problem(self, seed: tuple[int, ...], removal: str = "marginal", **options: Any) -> Problem:
         """Against the whole pool."""
         check_choice("removal", removal, REMOVALS)
@@ -74,13 +70,7 @@ def pose(
     context: Any = None,
     feature_names: Any = None,
     ignore_checks: bool = False,
-    **unknown: Any,
 ) -> Question:
-    if unknown:
-        raise RlshapError(
-            f"There is no option {next(iter(unknown))!r} here. Set workers, "
-            "cluster and device with `with rlshap.compute(...)`."
-        )
     check_seed(seed)
     agent, steps = agent_and_steps(source, states, "states", others=background)
     pool = as_steps(agent, background, "background rows")

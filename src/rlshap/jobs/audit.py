@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,20 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.checks.setup import run_checks
 from rlshap.checks.verdicts import Verdict, as_dataset, enforce
-from rlshap.errors import RlshapError, RlshapWarning
+from rlshap.errors import NotApplicable, RlshapError, RlshapWarning, require
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import pose
 from rlshap.hashing import fingerprint
-from rlshap.jobs.identity import check_unchanged, probes
+from rlshap.jobs.films import film
+from rlshap.jobs.identity import call_text, check_unchanged, data_section, identity_of, probes
 from rlshap.jobs.plan import Inputs, Settings, steps
 from rlshap.logs.read import read_log
-from rlshap.progress import announce
 from rlshap.resources import compute
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import agent_and_steps
-from rlshap.runs.folder import Run, RunWriter, claim, open_run, writing
+from rlshap.runs.folder import Run, claim, open_run, writing
 
 MOST_STORED_CELLS = 2**26  # of the recorded episodes; images are played again instead
-FRAMES = 250
 
 
 def audit(
@@ -52,13 +52,8 @@ def audit(
         raise RlshapError(
             f"audit has no setting {unknown[0]!r}. It has: {', '.join(field.name for field in fields(Settings))}."
         )
-    given = "".join(
-        f", {key}={value!r}"
-        for key, value in ({"deep": deep, "videos": videos} | settings).items()
-        if value is not False
-    )
-    log = f", data={os.fspath(data)!r}" if isinstance(data, str | os.PathLike) else ", data=log" * (data is not None)
-    command = f"rlshap.audit(agent, out={os.fspath(out)!r}{log}{given})"
+    log = [] if data is None else [f"data={os.fspath(data)!r}" if isinstance(data, str | os.PathLike) else "data=log"]
+    command = call_text("audit", "agent", f"out={os.fspath(out)!r}", *log, deep=deep, videos=videos, **settings)
     with compute(workers=workers, cluster=cluster, device=device):
         return run_job(
             agent, Path(out), Settings(**settings), "deep" if deep else "audit", command, data=data, videos=videos
@@ -70,6 +65,8 @@ def run_job(
 ) -> Run:
     from rlshap.report.page import write_report
 
+    if videos:
+        require("imageio_ffmpeg", "video")
     inputs, verdicts, identity, shared = prepare(source, out, settings, data)
     planned = list(steps(inputs, settings, depth))
     sections = shared | {step.name: step.settings for step in planned if step.settings}
@@ -81,18 +78,20 @@ def run_job(
             run.result("episodes", lambda: inputs.episodes)
         run.result("checks", lambda: as_dataset(verdicts))
         for step in planned:
-            if step.obstacle:
-                run.skip(step.name, step.obstacle)
-            else:
-                run.result(step.name, lambda: step.make(run))  # noqa: B023
+            try:
+                if step.obstacle:
+                    raise NotApplicable(step.obstacle)
+                run.result(step.name, partial(step.make, run))
+            except NotApplicable as reason:
+                run.skip(step.name, str(reason))
         if videos:
-            _film(run, inputs, settings)
+            film(run, inputs, settings)
         write_report(run)
     return open_run(out)
 
 
 def prepare(
-    source: Any, out: Path | None, settings: Settings, data: Any
+    source: Any, out: Path, settings: Settings, data: Any
 ) -> tuple[Inputs, list[Verdict], dict[str, Any], dict[str, Any]]:
     """Gather episodes and check everything, before any folder is made: a mended set-up can use the same one."""
     chosen_device()
@@ -110,33 +109,19 @@ def prepare(
             f"agent is a {type(source).__name__}. Pass what rlshap.load_agent(source, env=...) returns, or data=."
         )
     agent: Agent = source
-    env = agent.env.label if agent.env else None
-    identity = {
-        "name": agent.name,
-        "algorithm": agent.algorithm,
-        "sha256": agent.sha256,
-        "env": env,
-        "notes": list(agent.notes),
-    }
-    identity["features"] = fingerprint(agent.feature_names, agent.output_names)[:16]
-    groups = (
-        settings.groups
-        if isinstance(settings.groups, str | None)
-        else fingerprint(repr(np.array(settings.groups, object).tolist()))[:16]
-    )
-    shared = {"data": settings.section("seed", "episodes", "stochastic", "protocol") | {"log": log, "groups": groups}}
-    stored = Run(out, claim(out, identity, shared)) if out else Run(Path(), {"results": {}})
+    identity, shared = identity_of(agent), data_section(settings, log)
+    stored = Run(out, claim(out, identity, shared))
 
     def episodes(name: str, seed: int) -> xr.Dataset:
         if data is not None:
             return data
-        if name in stored and stored.intact(name):
+        if stored.intact(name):
             return stored[name]
         return collect(agent, episodes=settings.episodes, seed=seed, stochastic=settings.stochastic)
 
     check_unchanged(agent, stored, settings.stochastic)
     pool, explained = episodes("pool", settings.seed), episodes("episodes", settings.seed + 1)
-    if "checks" in stored and stored.intact("checks"):
+    if stored.intact("checks"):
         verdicts = [Verdict(*row) for row in stored.checks.to_dataframe()[["status", "detail"]].itertuples()]
     else:
         verdicts = run_checks(agent, explained, pool, settings.seed, settings.groups)
@@ -149,49 +134,3 @@ def prepare(
 
 def _as_log(rows: np.ndarray, header: tuple[str, ...]) -> xr.Dataset:
     return xr.Dataset({"observation": (("step", "feature"), rows)}, {"feature": list(header)})
-
-
-def _film(run: RunWriter, inputs: Inputs, settings: Settings) -> None:
-    """The full agent, its worst loss and its surprises. A failure here costs no other result."""
-    from rlshap.rollouts.video import record_videos, still_frames
-
-    def frames() -> xr.Dataset:
-        length = run.timeline.sizes["state"]
-        stride = -(-length // FRAMES)
-        policy = "stochastic" if settings.stochastic else "deterministic"
-        pictures = still_frames(
-            inputs.agent, int(run.timeline.attrs["episode_seed"]), list(range(0, length, stride)), policy=policy
-        )
-        ends = np.cumsum([len(picture) for picture in pictures])
-        return xr.Dataset(
-            {"jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)), "end": ("frame", ends)},
-            attrs={"stride": stride},
-        )
-
-    try:
-        inputs.agent.environment()
-        found, folder = run.agreement.sortby("mean_return"), run.folder / "videos"
-        reference = (
-            inputs.episodes.isel(step=run.explanation["step"].values)
-            if settings.protocol == "paper"
-            else inputs.episodes
-        )
-        for feature in dict.fromkeys(
-            [None, found["feature"].values[0], *found["feature"].values[found["surprise"].values][:2]]
-        ):
-            announce(f"Filming the agent {f'without {feature}' if feature else 'with all features'}.")
-            record_videos(
-                inputs.agent,
-                run.blinding,
-                reference=reference,
-                out=folder,
-                feature=feature and str(feature),
-                groups=settings.groups,
-            )
-        run.info["not_run"].pop("videos", None)
-        if "episode_seed" in run.timeline.attrs:
-            run.result("frames", frames)
-        run.save()
-    except RlshapError as error:
-        announce(f"No videos: {error}")
-        run.skip("videos", str(error))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,10 @@ import xarray as xr
 import rlshap
 from rlshap.agents.agent import Agent
 from rlshap.agents.groups import Groups
-from rlshap.errors import RlshapError, check_choice, check_count, check_positive, check_seed
-from rlshap.explanation.backgrounds import REDUCTIONS
+from rlshap.errors import check_choice, check_count, check_positive, check_seed, check_share
+from rlshap.explanation.backgrounds import check_reduction
 from rlshap.explanation.engine import METHODS
-from rlshap.rollouts.play import REMOVALS
-from rlshap.shapley.conditional import MOST_INPUTS
+from rlshap.shapley.conditional import REMOVALS, obstacle
 from rlshap.studies import background, interactions, returns
 
 Results = Mapping[str, xr.Dataset]
@@ -50,14 +50,14 @@ class Settings:
         for name in ("episodes", "n_states", "background_size", "background_states", "timeline_steps"):
             check_count(name, getattr(self, name))
         check_count("blind_episodes", self.blind_episodes, 2)
-        check_count("repeats", self.repeats, 2, 100)
+        background.check_settings(self.background_sizes, self.repeats, self.protocol)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, most=10**13)
         check_positive("tolerance", self.tolerance, zero=True)
-        check_positive("share", self.share)
+        check_share(self.share)
         check_choice("method", self.method, METHODS)
         check_choice("removal", self.removal, REMOVALS)
-        check_choice("reduce", self.reduce or REDUCTIONS[0], REDUCTIONS)
-        if self.reduce and self.removal != "marginal":
-            raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
+        check_reduction(self.reduce, self.background_size, self.removal)
 
     def section(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
@@ -81,14 +81,24 @@ class Inputs:
     groups: Groups
 
 
+def reference_of(inputs: Inputs, settings: Settings, run: Results) -> xr.Dataset:
+    """The steps whose mean replaces a blinded feature. The paper takes the explained states."""
+    chosen = run["explanation"]["step"].values if settings.protocol == "paper" else slice(None)
+    return inputs.episodes.isel(step=chosen)
+
+
 def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
     agent, pool, episodes = inputs.agent, inputs.pool, inputs.episodes
-    asked: dict[str, Any] = {"background": pool, "seed": s.seed, **s.section("groups", "target", "ignore_checks")}
-    played: dict[str, Any] = {"seed": s.seed + 2, **s.section("groups", "removal", "stochastic")}
-    no_simulator = "" if agent.env else f"There is no simulator: {agent.no_env}."
+    asked: dict[str, Any] = {
+        "background": pool,
+        "seed": s.seed,
+        "groups": inputs.groups,
+        **s.section("target", "ignore_checks"),
+    }
+    played: dict[str, Any] = {"seed": s.seed + 2, "groups": inputs.groups, **s.section("removal", "stochastic")}
+    no_simulator = "" if agent.env else f"There is no simulator. {agent.no_env}"
 
-    def reference(run: Results) -> xr.Dataset:  # the paper takes the mean of the explained states
-        return episodes.isel(step=run["explanation"]["step"].values) if s.protocol == "paper" else episodes
+    reference = partial(reference_of, inputs, s)
 
     own = s.section("n_states", "tolerance", "method", "removal", "reduce", "background_size")
     yield Step("explanation", lambda run: rlshap.explain(agent, episodes, **asked, **own), own | s.section("target"))
@@ -102,14 +112,14 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
     def study_background(run: Results) -> xr.Dataset:
         sizes: dict[str, Any] = {"sizes": s.background_sizes, "n_states": s.background_states}
         return rlshap.background_study(
-            agent, episodes, **asked, **sizes, **s.section("repeats", "episodes", "protocol")
+            agent, episodes, **asked, **sizes, **s.section("repeats", "episodes", "protocol", "stochastic")
         )
 
     yield Step("blinding", blind, s.section("blind_episodes"), no_simulator)
     yield Step("agreement", lambda run: rlshap.agreement(run["importance"], run["blinding"]), obstacle=no_simulator)
     yield Step(
         "timeline",
-        lambda run: rlshap.timeline(agent, episodes, steps=s.timeline_steps, **asked),
+        lambda run: rlshap.timeline(agent, episodes, steps=s.timeline_steps, removal=s.removal, **asked),
         s.section("timeline_steps"),
     )
     yield Step("background", study_background, s.section("background_states", "background_sizes", "repeats"))
@@ -117,10 +127,8 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
         return
 
     most = min(returns.MOST_FEATURES, interactions.MOST_FEATURES)
-    too_many = f"It takes 2 to {most} features; join them with --groups." * (not 2 <= len(inputs.groups) <= most)
-    too_wide = f"It takes at most {MOST_INPUTS} inputs, and 4 rows an input." * (
-        agent.layout.width > min(MOST_INPUTS, pool.sizes["step"] // 4)
-    )
+    too_many = f"It takes at most {most} features; join them with --groups." * (len(inputs.groups) > most)
+    too_many = too_many or "It takes at least 2 features." * (len(inputs.groups) < 2)
 
     def delete(run: Results) -> xr.Dataset:
         rankings = {
@@ -161,12 +169,12 @@ def steps(inputs: Inputs, s: Settings, depth: str) -> Iterator[Step]:
     yield Step("sensors", select, s.section("share"), closed)
     yield Step(
         "interactions",
-        lambda run: rlshap.interactions(agent, episodes, n_states=min(s.n_states, 32), **asked),
+        lambda run: rlshap.interactions(agent, episodes, n_states=min(s.n_states, 32), removal=s.removal, **asked),
         obstacle=too_many,
     )
     yield Step("realism", realism)
     if s.removal == "marginal":
-        yield Step("conditional_importance", conditional, obstacle=too_wide)
+        yield Step("conditional_importance", conditional, obstacle=obstacle(pool.sizes["step"], agent.layout.width))
     if "value" in agent.targets and s.target != "value":
-        critic = asked | {"target": "value", "tolerance": 0.02, "n_states": min(s.n_states, 300)}
+        critic = asked | {"target": "value", "tolerance": 0.02, "n_states": min(s.n_states, 300), "removal": s.removal}
         yield Step("critic_importance", lambda run: rlshap.importance(rlshap.explain(agent, episodes, **critic)))

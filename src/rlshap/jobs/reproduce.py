@@ -15,12 +15,13 @@ from rlshap.agents.agent import Agent
 from rlshap.agents.load import load_agent
 from rlshap.errors import RlshapError, check_choice
 from rlshap.jobs.audit import run_job
+from rlshap.jobs.identity import call_text
 from rlshap.jobs.paper import PAPER, claims, table_1, table_2
 from rlshap.jobs.plan import Settings
 from rlshap.jobs.retrain import retrain
 from rlshap.plots.theme import detached, panels
 from rlshap.progress import announce
-from rlshap.report.page import save_figure
+from rlshap.report.figures import save_figure
 from rlshap.resources import compute
 from rlshap.rollouts.video import still_frames
 from rlshap.runs.files import write_csv
@@ -64,12 +65,15 @@ def reproduce(
     names, out = list(only or PAPER), Path(out)
     for name in names:
         check_choice("an environment in only", name, PAPER)
+    if retrain_with and "Hopper" not in names:
+        raise RlshapError("The paper retrains on Hopper alone. Add Hopper to only, or leave out retrain_with.")
     if out.is_file() or any(
         not path.name.startswith((*PAPER, "agents", "fig", "table", "claims", ".")) for path in out.glob("*")
     ):
         raise RlshapError(f"{out} holds something other than a reproduction. Choose another folder.")
     settings = replace(QUICK if quick else FULL, seed=seed)
-    command = command or f"rlshap.reproduce({os.fspath(agents)!r}, out={os.fspath(out)!r}, quick={quick}, seed={seed})"
+    given = {"out": os.fspath(out), "quick": quick, "only": only, "retrain_with": retrain_with, "seed": seed}
+    command = command or call_text("reproduce", repr(os.fspath(agents)), **given)
     with compute(workers=workers, cluster=cluster, device=device):
         loaded = {name: load_agent(_source(agents, name, out, seed, quick), env=PAPER[name].env) for name in names}
         runs = {}
@@ -78,7 +82,7 @@ def reproduce(
             runs[name] = run_job(
                 agent, out / name, replace(settings, ignore_checks=quick and agents == "train"), "audit", command
             )
-        if retrain_with and "Hopper" in runs:
+        if retrain_with:
             runs["Hopper"] = retrain(
                 out / "Hopper",
                 algorithm=retrain_with,

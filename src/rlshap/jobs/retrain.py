@@ -15,6 +15,7 @@ import xarray as xr
 
 from rlshap.agents.load import load_agent
 from rlshap.errors import RlshapError, check_count
+from rlshap.jobs.identity import call_text
 from rlshap.parallel import run_tasks
 from rlshap.progress import announce, duration
 from rlshap.report.page import write_report
@@ -94,16 +95,13 @@ def retrain(
             announce(
                 f"Training {len(left)} agents takes up to about {duration(seconds)} with {resources().cores} workers."
             )
+        else:
+            announce("All agents are trained already.")
         if dry_run:
             return stored
-        with writing(
-            stored.folder,
-            stored.info["agent"],
-            settings,
-            command
-            or f"rlshap.retrain({os.fspath(run)!r}, algorithm={algorithm!r}, steps={steps}, "
-            f"hyperparameters={hyperparameters!r}, seed={seed})",
-        ) as writer:
+        given = {"algorithm": algorithm, "steps": steps, "hyperparameters": hyperparameters, "episodes": episodes}
+        command = command or call_text("retrain", repr(os.fspath(run)), **given, seed=seed)
+        with writing(stored.folder, stored.info["agent"], settings, command) as writer:
             writer.result("retraining", make)
             write_report(writer)
     return open_run(run)

@@ -30,12 +30,17 @@ def read_numpy(path: Path, keys: Collection[object] = ()) -> Log:
         next((arrays.pop(name) for name in names if name in arrays), None)
         for names in (OBSERVATIONS, ACTIONS, EPISODES)
     )
-    if episode is None and (ends := [arrays[name].ravel() > 0 for name in ENDS if name in arrays]):
-        episode = np.concatenate([[0], np.any(ends, axis=0).cumsum()[:-1]])
+    if episode is None:
+        episode = episodes_from_ends(np.array([arrays[name].ravel() for name in ENDS if name in arrays]))
     if observations is None:  # one array, or one for each key of a Dict observation
         rest = {original[name]: array for name, array in arrays.items() if name not in (*ENDS, "reward", "rewards")}
         observations = next(iter(rest.values())) if len(rest) == 1 else rest
     return parts if keys and len(parts) == len(keys) else observations, actions, episode
+
+
+def episodes_from_ends(ends: np.ndarray) -> np.ndarray | None:
+    """Each step's episode, from flags (kind, step) that mark last steps."""
+    return np.r_[0, (ends > 0).any(0).cumsum()[:-1]] if len(ends) else None
 
 
 def is_minari(path: Path) -> bool:

@@ -1,12 +1,15 @@
 """A CSV file as people and spreadsheets save it."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from statistics import mode
 
+import numpy as np
 import pandas as pd
 
 from rlshap.errors import RlshapError
@@ -26,6 +29,30 @@ def read_delimited(path: Path) -> pd.DataFrame:
     if "\x00" in "".join(lines[:HEAD]):
         raise RlshapError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.")
     separator = max(SEPARATORS, key=lambda candidate: _fit(lines[:HEAD], candidate))
+    with suppress(RlshapError, ValueError):
+        if len(lines) > 2 * HEAD:
+            return _with_plain_rest(_parse(lines[:HEAD], separator, path), lines[HEAD:], separator)
+    return _parse(lines, separator, path)
+
+
+def _with_plain_rest(head: pd.DataFrame, lines: list[str], separator: str) -> pd.DataFrame:
+    """The fast way for a long file whose further lines are all filled like its first. Others raise ValueError."""
+    kinds = {place: float if kind.kind == "f" else str for place, kind in enumerate(head.dtypes)}
+    text = io.StringIO("\n".join(lines))
+    rest = pd.read_csv(text, sep=separator, header=None, dtype=kinds, float_precision="round_trip")
+    numbers = rest.select_dtypes("number")
+    if (
+        rest.shape != (len(lines), head.shape[1])
+        or rest.isna().any(axis=None)
+        or not np.isfinite(numbers).all(axis=None)
+    ):
+        raise ValueError("these lines need a closer look")
+    for place in rest.columns.difference(numbers.columns):
+        rest[place] = rest[place].str.strip()
+    return pd.concat([head, rest.set_axis(head.columns, axis=1).set_axis(rest.index + HEAD + 1)])
+
+
+def _parse(lines: list[str], separator: str, path: Path) -> pd.DataFrame:
     rows = {
         line: row
         for line, row in enumerate(_split(lines, separator), 1)

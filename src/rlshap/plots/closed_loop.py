@@ -9,12 +9,13 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from rlshap.plots.theme import BLUE, GREY, ORANGE, SERIES, SIGN, TOP, label_rows, literal, panel, panels, themed
+from rlshap.results import result_of
 
 
 @themed()
 def interactions(result: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -> Axes:
     """From `explain_return`: signed indices, with a dot where clear of zero. From `interactions`: their strength."""
-    signed = "strength" not in result
+    signed = "strength" not in result_of("interactions", result)
     table = result["interaction" if signed else "strength"].transpose("feature", "partner")
     kept = np.sort(np.argsort(-abs(table.values).sum(1))[:top])
     values, names = table.values[np.ix_(kept, kept)], table["feature"].values[kept]

@@ -20,6 +20,7 @@ from rlshap.plots.theme import (
     literal,
     panel,
     panels,
+    rank_span,
     row_height,
     themed,
     whiskers,
@@ -46,10 +47,7 @@ def importance(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -
         ax.barh(count, rest["importance"].mean(), color=GREY, **BARS)
         names.append(f"mean of {others} others")
     label_rows(ax, names)
-    spans = zip(shown["best_rank"].values, shown["worst_rank"].values, strict=True)
-    for row, text in enumerate(
-        ["rank", *(f"{best}" if best == worst else f"{best}–{worst}" for best, worst in spans)], -1
-    ):
+    for row, text in enumerate(["rank", *map(rank_span, shown["best_rank"].values, shown["worst_rank"].values)], -1):
         ax.text(1.01, row, text, transform=ax.get_yaxis_transform(), va="center", fontsize=8, color="#444444")
     ax.set_xlabel(IMPORTANCE)
     ax.grid(axis="x")
@@ -97,14 +95,15 @@ def rankings(
     found = agreement(ranking, blinded)
     ordered = ranking.sel(feature=found["feature"].values).sortby("rank")["feature"].values
     missed = found["kept"].sel(feature=ordered[2 * top // 3 :])
-    names = [name for name in ordered if name not in missed.sortby(missed)["feature"].values[top - 2 * top // 3 :]]
+    left_out = set(missed.sortby(missed)["feature"].values[top - 2 * top // 3 :])
+    names = [name for name in ordered if name not in left_out]
     rows, shown, found = range(len(names)), ranking.sel(feature=names), found.sel(feature=names)
     columns = 2 + (returns is not None)
     figure, ((first, second, *third),) = panels(
         ax, 1, columns, 1.4 + 2.6 * columns, row_height(len(names)) + 0.3, sharey=True
     )
     first.barh(rows, shown["importance"], xerr=whiskers(shown, "importance", "low", "high"), color=BLUE, **BARS)
-    first.set(title="Drives the actions", xlabel="SHAP importance")
+    first.set(title="Drives the outputs", xlabel="SHAP importance")
     colours = np.where(found["surprise"], RED, ORANGE)
     second.barh(
         rows,

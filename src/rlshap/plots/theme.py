@@ -105,6 +105,10 @@ def label_rows(ax: Axes, names: Sequence[object] | np.ndarray) -> None:
     ax.tick_params(axis="y", length=0)
 
 
+def rank_span(best: int, worst: int) -> str:
+    return str(best) if best == worst else f"{best}–{worst}"
+
+
 def row_height(rows: int) -> float:
     return 1.0 + 0.22 * rows
 

@@ -7,10 +7,17 @@ from rlshap.report.wording import correlation, interval, listed, plus_minus, pre
 from rlshap.runs.folder import Run
 
 CLEAR = 3  # standard errors, for an interaction to be named
+MORE = "More episodes (--episodes, or a longer log) would narrow them."
 
 
 def findings(run: Run) -> list[str]:
-    parts = [("checks", _overridden), ("explanation", _subject), ("importance", _drivers), ("agreement", _closed_loop)]
+    parts = [
+        ("checks", _overridden),
+        ("checks", _unfinished),
+        ("explanation", _subject),
+        ("importance", _drivers),
+        ("agreement", _closed_loop),
+    ]
     parts += [("returns", _returns), ("deletion", _deletion), ("sensors", lambda run: [run.sensors.attrs["verdict"]])]
     parts.append(("retraining", _retraining))
     return [sentence for name, tell in parts if name in run for sentence in tell(run)]
@@ -23,6 +30,11 @@ def _overridden(run: Run) -> list[str]:
         if len(failed)
         else []
     )
+
+
+def _unfinished(run: Run) -> list[str]:
+    missing = [name for name in run.info["settings"] if name not in ("data", *run, *run.info["not_run"])]
+    return [f"This run is unfinished: it lacks {listed(missing)}. Run its command again."] * bool(missing)
 
 
 def _subject(run: Run) -> list[str]:
@@ -49,7 +61,10 @@ def _drivers(run: Run) -> list[str]:
     ranking = run.importance.sortby("rank")
     if not ranking["importance"].any():
         return ["No feature moves the output: it is constant."]
-    top = [ranking.isel(feature=index) for index in range(min(3, int((ranking["low"] > 0).sum())) or 1)]
+    clear = ranking["low"].values > 0
+    if not clear[0]:
+        return [f"No feature stands out: the intervals are too wide. {MORE}"]
+    top = [ranking.isel(feature=index) for index in np.flatnonzero(clear)[:3]]
     named = [
         f"{row['feature'].item()} ({plus_minus(row['importance'], (row['high'] - row['low']) / 2)})" for row in top
     ]
@@ -58,11 +73,14 @@ def _drivers(run: Run) -> list[str]:
         "deviations of the output."
     ]
     if ties := _ties(ranking):
-        spans = [f"ranks {a + 1}–{b} ({listed(ranking['feature'].values[a:b], 4)})" for a, b in ties[:3]]
-        more = f", and {len(ties) - 3} more groups further down" * (len(ties) > 3)
+        spans = [listed(ranking["feature"].values[a:b], 4) for a, b in ties[:3]]
+        more = f"; and {len(ties) - 3} more groups further down" * (len(ties) > 3)
         sentences.append(f"These are ties, whose order should not be read: {'; '.join(spans)}{more}.")
-    if ignored := ranking["feature"].values[ranking["low"].values <= 0].tolist():
-        sentences.append(f"Too small to tell from no effect at all: {listed(ignored)}.")
+    names, small = ranking["feature"].values, ranking["high"].values < float(ranking["importance"][0]) / 5
+    if (~clear & small).any():
+        sentences.append(f"Too small to tell from no effect at all: {listed(names[~clear & small])}.")
+    if (~clear & ~small).any():
+        sentences.append(f"The intervals are too wide to judge {listed(names[~clear & ~small])}. {MORE}")
     return sentences
 
 
@@ -78,6 +96,12 @@ def _ties(ranking: xr.Dataset) -> list[tuple[int, int]]:
     return ties
 
 
+def _held(run: Run, names: list[str]) -> list[str]:
+    """A switch that is stuck on may do harm that a dead one would not, so its position is told."""
+    held = run.blinding["held_at"].to_series() if "held_at" in run.blinding else {}
+    return [f"{name} (held at {held[name]:g})" if held.get(name, np.nan) % 1 == 0 else name for name in names]
+
+
 def _closed_loop(run: Run) -> list[str]:
     found = run.agreement.sortby("mean_return")
     r, critical = correlation(found, "pearson_r"), where(found, "critical")
@@ -89,7 +113,7 @@ def _closed_loop(run: Run) -> list[str]:
     else:
         link = "predicts" if predicts(found) else "does not clearly predict"
         loss = (
-            f"Over half of the return is lost without {listed(critical, joint='or')}"
+            f"Over half of the return is lost without {listed(_held(run, critical), joint='or')}"
             if critical
             else "No single feature costs half of the return"
         )
@@ -115,7 +139,7 @@ def _returns(run: Run) -> list[str]:
     result = run.returns.sortby(-run.returns["shap"])
     top = [
         f"{row['feature'].item()} ({plus_minus(row['shap'], 1.96 * row['stderr'])})"
-        for row in (result.isel(feature=i) for i in range(min(3, result.sizes["feature"])))
+        for row in (result.isel(feature=i) for i in range(min(3, max(1, int((result["shap"] > 0).sum())))))
     ]
     sentence = (
         f"Of the {rounded(result['full'] - result['base'], 1.96 * result['stderr'].max())} of return that its "
@@ -145,34 +169,17 @@ def _deletion(run: Run) -> list[str]:
     tie = f"; {listed(close)} cannot be told from it" * bool(close)
     return [
         f"For dropping several features, the ranking to believe is {best['ranking'].item()}, "
-        f"with an area of {interval(best, 'area')}{tie}."
+        f"under which dropping the least important first keeps {interval(best, 'area', percent=True)} "
+        "more of the return "
+        f"than dropping the most important first{tie}."
     ]
 
 
 def _retraining(run: Run) -> list[str]:
     result = run.retraining
-    means, full = result["episode_return"].mean("episode"), float(result["full_return"].mean())
+    means, error = result["episode_return"].mean("episode"), result["episode_return"].std() / 10
+    low, high, full = (rounded(value, error) for value in (means.min(), means.max(), result["full_return"].mean()))
     return [
-        f"{result.attrs['algorithm']} agents trained anew, each without one feature, return from {means.min():,.0f} "
-        f"to {means.max():,.0f}. One trained the same way with all features returns {full:,.0f}; each is a single run."
+        f"{result.attrs['algorithm']} agents trained anew, each without one feature, return from {low} to {high}. "
+        f"One trained the same way with all features returns {full}; each is a single run."
     ]
-
-
-def comparison_findings(compared: xr.Dataset) -> list[str]:
-    rho = compared["rank_correlation"].values[np.triu_indices(compared.sizes["run"], 1)]
-    leaders = [f"{run}: {feature}" for run, feature in compared["importance"].idxmax("feature").to_series().items()]
-    differing = where(compared.sortby(-compared["gap"]), "differs")
-    sentences = [
-        "The rankings agree with Spearman's ρ = "
-        f"{' to '.join(dict.fromkeys(rounded(x, 0.05) for x in (rho.min(), rho.max())))}.",
-        f"The most important feature is, for {'; for '.join(leaders)}.",
-        f"The agents really differ on {listed(differing, 8)}."
-        if differing
-        else "No feature's importance really differs between the agents.",
-    ]
-    for name in differing[:3]:
-        row = compared["importance"].sel(feature=name)
-        error = float((compared["high"] - compared["low"]).sel(feature=name).max()) / 2
-        ends = [f"{rounded(row.sel(run=run), error)} for {run}" for run in (row.idxmax().item(), row.idxmin().item())]
-        sentences.append(f"The importance of {name} is {ends[0]}, but {ends[1]}.")
-    return sentences

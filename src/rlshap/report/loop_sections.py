@@ -2,14 +2,14 @@
 
 from rlshap import plots
 from rlshap.report import wording
-from rlshap.report.parts import Exhibit, Section, records
+from rlshap.report.parts import Exhibit, Section, columns_along, records
 from rlshap.report.wording import correlation, plus_minus
 from rlshap.runs.folder import Run
 
 
 def blinding_section(run: Run) -> Section:
     ranking, blinded, found, returns = run.importance, run.blinding, run.agreement, run.get("returns")
-    by_feature = found[[name for name in found if found[name].dims]]
+    by_feature = columns_along(found, "feature")
     aligned = by_feature[["importance", "kept", "kept_low", "kept_high"]].merge(
         returns[["shap", "stderr"]] if returns else {}
     )
@@ -36,19 +36,25 @@ def blinding_section(run: Run) -> Section:
     ]
     full, random = (plus_minus(blinded[key].mean(), blinded[key].std()) for key in ("full_return", "random_return"))
     answer = (
-        f"Each feature was held at its typical value for {blinded.sizes['episode']} episodes. "
+        f"Each feature was replaced by {wording.replacement(blinded)} for {blinded.sizes['episode']} episodes. "
         f"The agent returns {full} with all "
         f"features, and random actions return {random} (mean ± standard deviation). "
         "Between importance and blinded return, "
         f"Pearson's r is {correlation(found, 'pearson_r')}, R² is {correlation(found, 'r_squared')} and "
         f"Spearman's ρ is {correlation(found, 'spearman_rho')}."
     )
-    table = [["Blinded", "Return (mean ± σ)", "Ended early", "Remark", "Worst seed"]]
+    held = blinded["held_at"].to_series().dropna().map("{:.3g}".format) if "held_at" in blinded else {}
+    worst = blinded["seed"][blinded["full_return"].argmin("episode")].item()
+    table = [
+        ["Blinded", "Held at", "Return (mean ± σ)", "Ended early", "Remark", "Worst seed"],
+        ["nothing", "", full, f"{blinded['full_terminated'].mean():.0%}", "", str(worst)],
+    ]
     for row in records(found.sortby("mean_return"), "feature"):
         remark = ", ".join(flag for flag in ("critical", "surprise", "bimodal") if row[flag])
         table.append(
             [
                 row["feature"],
+                held.get(row["feature"], ""),
                 plus_minus(row["mean_return"], row["return_sd"]),
                 f"{row['ended_early']:.0%}",
                 remark,
@@ -66,10 +72,11 @@ def returns_section(run: Run) -> Section:
         [row["feature"], *(plus_minus(row[f"{p}shap"], 1.96 * row[f"{p}stderr"]) for p in ("", "survival_"))]
         for row in records(result.sortby(-result["shap"]), "feature")
     ]
+    none, whole = (wording.rounded(result[end], 1.96 * result["stderr"].max()) for end in ("base", "full"))
     answer = (
         f"The agent played {result.attrs['episodes']:,} episodes seeing only some of its features. "
         "The Shapley values share out the step from "
-        f"{result['base']:,.0f} with none to {result['full']:,.0f} with all."
+        f"{none} with none to {whole} with all."
     )
     exhibit = Exhibit(
         "return_interactions",

@@ -1,5 +1,6 @@
 """A methods paragraph for a paper, from what the run really did."""
 
+from rlshap.report.wording import replacement
 from rlshap.runs.folder import Run
 
 
@@ -13,7 +14,8 @@ def methods(run: Run) -> str:
     precision = {
         "exact": "Values were computed exactly, by enumeration.",
         "kernel": "Values were estimated with KernelSHAP.",
-        "sampled": "Values were estimated by stratified, paired regression to a standard error of at most "
+        "sampled": "Values were estimated by stratified, paired regression until the RMS standard error of each "
+        "state's values was at most "
         f"{attrs['tolerance']:g} standard deviations of the output.",
     }
     sentences = [
@@ -30,10 +32,8 @@ def methods(run: Run) -> str:
     ]
     if "blinding" in run:
         seeds = "the same seeds in every condition" if run.blinding.attrs["paired"] else "unpaired episodes"
-        discrete = " (its most frequent value if discrete)" * (run.blinding.attrs["protocol"] != "paper")
-        replaced = f"its mean{discrete}" if run.blinding.attrs["removal"] == "marginal" else "a conditional draw"
         sentences.append(
-            f"To test it in closed loop, each feature in turn was replaced by {replaced} for "
+            f"To test it in closed loop, each feature in turn was replaced by {replacement(run.blinding)} for "
             f"{run.blinding.sizes['episode']} episodes, with {seeds}."
         )
     if "returns" in run:

@@ -1,6 +1,6 @@
 """What a page is made of."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,10 +39,9 @@ class Section:
     table: list[list[str]] = field(default_factory=list)  # the first row is the header
 
 
-def records(dataset: xr.Dataset, dim: str) -> Iterator[dict[str, Any]]:
-    yield from (
-        dataset[[name for name in dataset if dataset[name].dims == (dim,)]]
-        .to_dataframe()
-        .reset_index()
-        .to_dict("records")
-    )  # type: ignore[misc]
+def columns_along(dataset: xr.Dataset, dim: str) -> xr.Dataset:
+    return dataset[[name for name in dataset if dataset[name].dims == (dim,)]]
+
+
+def records(dataset: xr.Dataset, dim: str) -> list[Any]:
+    return columns_along(dataset, dim).to_dataframe().reset_index().to_dict("records")

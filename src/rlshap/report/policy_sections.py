@@ -1,9 +1,10 @@
 """The sections on what the policy computes."""
 
 import numpy as np
+import xarray as xr
 
 from rlshap import plots
-from rlshap.plots.theme import leading
+from rlshap.plots.theme import leading, rank_span
 from rlshap.report import wording
 from rlshap.report.parts import Exhibit, Section, records
 from rlshap.report.wording import interval, with_range
@@ -15,10 +16,16 @@ def ranking_table(run: Run) -> list[list[str]]:
     """Each feature's rank, importance and, if it was blinded, what is left of the return."""
     closed = {row["feature"]: row for row in records(run.agreement, "feature")} if "agreement" in run else {}
     table = [["Rank", "Feature", "Importance (95%)", *["Return kept when blinded"] * bool(closed)]]
+    finest = float((run.importance["high"] - run.importance["low"]).median()) / 2 or np.inf  # so that rows compare
     for row in records(run.importance.sortby("rank"), "feature"):
         kept = [interval(closed[row["feature"]], "kept", percent=True)] if closed else []
-        table.append([wording.rank(row), row["feature"], with_range(row["importance"], row["low"], row["high"]), *kept])
+        size = with_range(row["importance"], row["low"], row["high"], finest=finest)
+        table.append([rank_span(row["best_rank"], row["worst_rank"]), row["feature"], size, *kept])
     return table
+
+
+def _first(values: xr.Dataset, shown: int) -> str:
+    return f" (the first {shown} of {values.sizes['output']} outputs)" * (values.sizes["output"] > shown)
 
 
 def _side_by_side(run: Run, name: str, caption: str, results: dict[str, str]) -> Exhibit:
@@ -67,13 +74,15 @@ def shapes_section(run: Run) -> Section:
     exhibits = [
         Exhibit(
             "beeswarm",
-            "A dot a state. Right of zero the feature raises the output; the colour is the feature's own value.",
+            f"A dot a state{_first(values, 8)}. Right of zero the feature raises the output; "
+            "the colour is the feature's own value.",
             lambda: plots.beeswarm(values),
             shown,
         ),
         Exhibit(
             "dependence",
-            "The top features against their effects. Vertical spread beyond the faint error bars comes "
+            f"The top features against their effects{_first(values, 3)}. "
+            "Vertical spread beyond the faint error bars comes "
             "from interactions.",
             lambda: plots.dependence(values),
             shown.isel(feature=slice(4), output=slice(3)),
@@ -122,14 +131,14 @@ def timeline_section(run: Run) -> Section:
     exhibits = [
         Exhibit(
             "timeline",
-            "The first steps: the output above each feature's SHAP value. Dots mark real shifts.",
+            f"The first steps{_first(episode, 2)}: the output above each feature's SHAP value. Dots mark real shifts.",
             lambda: plots.timeline(episode),
             start[["shap", "stderr", "prediction"]].isel(output=slice(2)),
             True,
         ),
         Exhibit(
             "shares",
-            "The same steps as shares of the output's deviation.",
+            f"The same steps as shares of the output's deviation{_first(episode, 1)}.",
             lambda: plots.shares(episode),
             start[["share", "jump", "shift"]].isel(output=[0]),
             True,

@@ -21,7 +21,7 @@ RULES = {
     "Estimator error": "Holds if the RMS standard error is under a fifth of the values' RMS, "
     "and fails if it exceeds that RMS. --tolerance sets it.",
     "Background": "Holds if other episodes would move the values by under a quarter of their spread, "
-    "and fails above half.",
+    "and fails above half. --episodes lowers it.",
     "Closed loop": "Holds if r is −0.3 or lower, clear of zero, and there is no surprise. Fails if r is not negative, "
     "or every feature is critical.",
 }
@@ -61,7 +61,8 @@ def _background(run: Run) -> tuple[str, str]:
     study = run.background
     error, spread = float(study["episode_error"]), float(study["tolerance_line"])
     figure = (
-        f"{episode_error(study)} from having {study.attrs['episodes']} episodes; the values spread by {spread:.2g} σ"
+        f"{episode_error(study)} from having {study.attrs['episodes']} episodes, which is "
+        f"{error / (spread or np.inf):.0%} of the values' spread"
     )
     return _graded(error, spread / 4, spread / 2), figure
 

@@ -16,9 +16,10 @@ def rounded(value: Any, error: Any) -> str:
     return f"{round(value, places) + 0:,.{max(places, 0)}f}".replace("-", "−")
 
 
-def with_range(value: Any, low: Any, high: Any, *, percent: bool = False) -> str:
+def with_range(value: Any, low: Any, high: Any, *, percent: bool = False, finest: float = math.inf) -> str:
+    """`finest` asks for as many digits as an error of that size deserves."""
     factor, sign = (100, "%") if percent else (1, "")
-    error = min(factor * (float(high) - float(low)) / 2, 9 if percent else math.inf)
+    error = min(factor * (float(high) - float(low)) / 2, 9 if percent else finest)
     if math.isnan(float(low)):
         return rounded(factor * value, math.nan) + sign
     middle, start, stop = (
@@ -49,16 +50,17 @@ def episode_error(study: Any) -> str:
     return "at most " * bool(study.attrs.get("episode_error_is_bound")) + f"{float(study['episode_error']):.2g} σ"
 
 
+def replacement(blinding: Any) -> str:
+    """What the agent saw in place of a blinded feature."""
+    discrete = " (its most frequent value if discrete)" * (blinding.attrs["protocol"] != "paper")
+    return f"its mean{discrete}" if blinding.attrs["removal"] == "marginal" else "a draw given the other features"
+
+
 def listed(names: Iterable[Any], most: int = 5, joint: str = "and") -> str:
     items = [str(name) for name in names]
     if len(items) > most:
         items = [*items[: most - 1], f"{len(items) - most + 1} more"]
     return f" {joint} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def rank(row: Any) -> str:
-    best, worst = int(row["best_rank"]), int(row["worst_rank"])
-    return str(best) if best == worst else f"{best}–{worst}"
 
 
 def where(dataset: Any, flag: str) -> list[str]:

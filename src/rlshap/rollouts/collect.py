@@ -5,7 +5,7 @@ import xarray as xr
 
 from rlshap.agents.agent import Agent
 from rlshap.resources import compute
-from rlshap.rollouts.play import check_playable, episode_seeds, play
+from rlshap.rollouts.play import check_playable, episode_seeds, play, policy_name
 
 
 def collect(
@@ -20,7 +20,7 @@ def collect(
     check_playable(agent)
     seeds = episode_seeds(seed, episodes)
     with compute(workers=workers):
-        played = play(agent, seeds, policy="stochastic" if stochastic else "deterministic", record=True)
+        played = play(agent, seeds, policy=policy_name(stochastic), record=True)
     width, lengths = agent.layout.width, played["length"]
     dataset = xr.Dataset(
         {
@@ -39,6 +39,7 @@ def collect(
             "episode_index": ("step", np.repeat(np.arange(episodes), lengths)),
             "time": ("step", np.concatenate([np.arange(length) for length in lengths])),
         },
+        {"policy": policy_name(stochastic)},
     )
     if agent.actor.context:
         dataset["context"] = ("step", "context_item"), played["rows"][:, width:]

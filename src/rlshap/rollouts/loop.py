@@ -117,14 +117,14 @@ class Playing:
                 self.extra[slot] = self.blindfold.fill.given(~self.hidden[[slot], : self.width])
         self.rows[slot] = 0
         try:
-            self._observe(slot, *self.envs[slot].reset(seed=seed))
+            self._observe(slot, self.envs[slot].reset(seed=seed)[0])
         except RlshapError:
             raise
         except Exception as error:
             raise self._fault(slot, f"raised {type(error).__name__} on reset: {error}") from error
         return True
 
-    def _observe(self, slot: int, observation: Any, info: dict[str, Any]) -> None:
+    def _observe(self, slot: int, observation: Any) -> None:
         self.rows[slot, : self.width] = self.actor.layout.row(observation)
         if self.actor.masked:
             self.rows[slot, self.width : self.width + self.actor.actions.outputs] = _legal_actions(self.envs[slot])
@@ -143,12 +143,11 @@ class Playing:
         )
         if actor.remember:
             self.rows[active, -actor.memory :] = actor.remember(seen)
-        chosen = actor.act(seen, noise)
-        if not math.isfinite(chosen.sum()):
-            raise self._fault(
-                active[int(np.isfinite(chosen).all(1).argmin())], "got a NaN or infinite action from the policy"
-            )
-        return chosen
+        outputs = actor.outputs(seen, noise)
+        sound = np.isfinite(outputs) if actions.continuous else ~np.isnan(outputs)  # a score of −∞ masks its action
+        if not sound.all():
+            raise self._fault(active[int(sound.all(1).argmin())], "got a NaN or infinite action from the policy")
+        return actions.decide(outputs)
 
     def _random_output(self, slot: int) -> np.ndarray:
         step = self.lengths[self.episode[slot]] % DRAWS
@@ -174,12 +173,12 @@ class Playing:
         for slot, action in zip(active, actions.reshape(-1, *self.actor.actions.shape).copy(), strict=True):
             episode = self.episode[slot]
             try:
-                observation, reward, terminated, truncated, info = self.envs[slot].step(action)
+                observation, reward, terminated, truncated, _ = self.envs[slot].step(action)
                 reward = float(reward)
                 if plain:
                     self.rows[slot] = observation
                 elif not (terminated or truncated):
-                    self._observe(slot, observation, info)
+                    self._observe(slot, observation)
             except RlshapError:
                 raise
             except Exception as error:

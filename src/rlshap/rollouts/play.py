@@ -12,7 +12,6 @@ from rlshap.resources import Arrays
 from rlshap.rollouts.loop import Blindfold, Episodes, Stage
 
 MOST_EPISODES = 10**6
-REMOVALS = ("marginal", "conditional")
 LONG = 100  # episodes of a simulator that surely repay starting workers
 SIMULATORS = ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Swimmer", "Humanoid", "LunarLander", "BipedalWalker")
 
@@ -22,6 +21,10 @@ def episode_seeds(seed: int, count: int, stream: int = 0) -> np.ndarray:
     check_seed(seed)
     check_count("episodes", count, 1, MOST_EPISODES)
     return (np.random.SeedSequence([seed, stream]).generate_state(count) >> 1).astype(np.int64)
+
+
+def policy_name(stochastic: bool) -> str:
+    return "stochastic" if stochastic else "deterministic"
 
 
 def check_playable(agent: Any) -> None:

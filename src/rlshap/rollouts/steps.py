@@ -8,15 +8,11 @@ import pandas as pd
 import xarray as xr
 
 from rlshap.agents.agent import Agent
-from rlshap.agents.groups import discrete_inputs, resolve_groups, typical_row
 from rlshap.agents.load import as_agent
-from rlshap.errors import RlshapError, check_choice
-from rlshap.rollouts.loop import Blindfold
-from rlshap.rollouts.play import REMOVALS, check_playable
-from rlshap.shapley.conditional import Mixture
+from rlshap.blocks import stretches
+from rlshap.errors import RlshapError
 
 MOST_ROWS = 20_000_000
-BLOCKS = 10  # stand in for episodes where rows come without any
 
 
 @dataclass(frozen=True)
@@ -39,10 +35,6 @@ class Steps:
     def blocks(self) -> np.ndarray:
         """What to resample: episodes, or the stretches of a single one."""
         return self.episode if np.ptp(self.episode) else stretches(len(self.rows))
-
-
-def stretches(count: int) -> np.ndarray:
-    return np.arange(count) * min(BLOCKS, count) // count
 
 
 def agent_and_steps(source: Any, data: Any, what: str, *, others: Any = None) -> tuple[Agent, Steps]:
@@ -122,18 +114,6 @@ def _matched(header: tuple[str, ...], names: tuple[str, ...], what: str) -> list
             f"({', '.join(names[:12])}), and not all names match. Rename or reorder them."
         )
     return None
-
-
-def blindfold_for(agent: Agent, reference: Any, groups: Any, removal: str, *, paper: bool = False) -> Blindfold:
-    """What replaces hidden features. With `paper`, discrete inputs take their mean too, and none are grouped."""
-    check_choice("removal", removal, REMOVALS)
-    check_playable(agent)
-    agent, steps = agent_and_steps(agent, reference, "reference rows")
-    grouping = resolve_groups("none" if paper and groups is None else groups, agent.layout, steps.rows)
-    discrete = discrete_inputs(agent.layout, steps.rows) & (not paper)
-    if removal == "conditional":
-        return Blindfold(grouping, Mixture.fit(steps.rows, discrete, 0))
-    return Blindfold(grouping, typical_row(steps.rows, discrete, grouping.owner))
 
 
 def _unwrap(data: Any, what: str) -> tuple[Any, tuple[str, ...] | None]:

@@ -1,6 +1,7 @@
 """Episodes as MP4 files, replayed from their seeds on a machine with or without a screen."""
 
 import io
+import itertools
 import os
 import re
 import sys
@@ -16,9 +17,10 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, require
 from rlshap.parallel import ONE_THREAD
+from rlshap.results import result_of
+from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.loop import Episodes, Playing, Stage
 from rlshap.rollouts.play import stage_for
-from rlshap.rollouts.steps import blindfold_for
 from rlshap.runs.files import replacing
 
 MOST_FPS = 25
@@ -45,6 +47,7 @@ def record_videos(
     """
     check_count("count", count)
     require("imageio_ffmpeg", "video")
+    blinded = result_of("blind", blinded)
     fold = blindfold_for(agent, reference, groups, blinded.attrs["removal"], paper=blinded.attrs["protocol"] == "paper")
     if feature is not None and feature not in blinded["feature"].values:
         raise RlshapError(f"{feature!r} was not blinded. Choose one of: {', '.join(blinded['feature'].values)}.")
@@ -95,7 +98,7 @@ def _with_renderer(work: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _watch(stage: Stage, task: Episodes, wanted: Callable[[int], bool], take: Callable[[np.ndarray], None]) -> None:
-    step = iter(range(10**9))
+    step = itertools.count()
     Playing(stage, task, lambda env: take(env.render()) if wanted(next(step)) else None).run()
 
 

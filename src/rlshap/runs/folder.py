@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,8 @@ class Run(Mapping[str, xr.Dataset]):
         return name in self.info["results"]
 
     def __getitem__(self, name: str) -> xr.Dataset:
+        if name not in self:
+            raise KeyError(name)
         if name not in self._loaded:
             if not self.intact(name):
                 raise RlshapError(
@@ -52,16 +55,19 @@ class Run(Mapping[str, xr.Dataset]):
         return self._loaded[name]
 
     def __getattr__(self, name: str) -> xr.Dataset:
-        if name.startswith("_") or name == "info" or name not in self:
+        if name.startswith("_") or name == "info":
             raise AttributeError(name)
+        if name not in self:
+            raise AttributeError(f"The run in {self.folder} has no {name}. It has: {', '.join(self)}.")
         return self[name]
 
     def __repr__(self) -> str:
         return f"<Run {self.folder}: {', '.join(self)}>"
 
     def intact(self, name: str) -> bool:
-        path, expected = self.folder / f"{name}.nc", self.info["results"][name]["sha256"]
-        return path.is_file() and sha256(path) == expected
+        """Whether the run has this result, and its file is as it was written."""
+        path = self.folder / f"{name}.nc"
+        return name in self and path.is_file() and sha256(path) == self.info["results"][name]["sha256"]
 
 
 def open_run(folder: str | os.PathLike[str]) -> Run:
@@ -91,13 +97,19 @@ def open_run(folder: str | os.PathLike[str]) -> Run:
 class RunWriter(Run):
     """A run that this process holds the lock of."""
 
-    def result(self, name: str, make: Callable[[], xr.Dataset], *, refresh: bool = False) -> xr.Dataset:
+    def result(self, name: str, make: Callable[[], xr.Dataset]) -> xr.Dataset:
         """The stored result, or `make()`, which then resumes from its finished tasks and is stored."""
-        if name in self and self.intact(name) and not refresh:
+        if self.intact(name):
             return self[name]
         start = time.perf_counter()
-        with compute(store=TaskStore(self.folder / TASKS / name)):
-            dataset = make()
+        try:
+            with compute(store=TaskStore(self.folder / TASKS / name)):
+                dataset = make()
+        except RlshapError:  # the remedy may be other settings, which the folder must then take
+            self.info["settings"].pop(name, None)
+            with suppress(RlshapError):
+                self.save()
+            raise
         with replacing(self.folder / f"{name}.nc") as scratch:
             dataset.drop_encoding().to_netcdf(scratch, engine="h5netcdf")
             entry = {"sha256": sha256(scratch), "seconds": round(time.perf_counter() - start, 2)}
@@ -124,20 +136,30 @@ def claim(folder: Path, agent: Settings, settings: Mapping[str, Settings]) -> di
     if not (folder / MANIFEST).exists():
         if folder.is_file() or any(p.name != LOCK and not p.name.startswith(PARTIAL) for p in folder.glob("*")):
             raise RlshapError(f"{folder} exists and is not a run folder. Choose a new or an empty folder.")
-        versions = {name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
+        versions = {name: found.version for name in LIBRARIES for found in islice(metadata.distributions(name=name), 1)}
         start = {"format_version": FORMAT_VERSION, "agent": dict(agent), "settings": wanted, "versions": versions}
         return start | {"commands": [], "results": {}, "not_run": {}}
     info = open_run(folder).info
     compared = ("sha256", "env", "features")
-    stored = info["settings"] | {"agent": {key: info["agent"].get(key) for key in compared}}
+    begun = {"data", *info["results"], *(path.name for path in (folder / TASKS).glob("*"))}
+    stored = {section: values for section, values in info["settings"].items() if section in begun}
+    stored["agent"] = {key: info["agent"].get(key) for key in compared}
+
+    def shown(value: Any) -> str:
+        return "not set" if value is None else str(value)[:40]
+
     differences = [
-        f"{section} {key} is {str(stored[section].get(key))[:40]} there and {str(value)[:40]} here"
+        f"{'agent ' * (section == 'agent')}{key} is {shown(stored[section].get(key))} there and {shown(value)} here"
         for section, values in ({"agent": {key: agent[key] for key in compared}} | wanted).items()
         for key, value in values.items()
         if section in stored and stored[section].get(key) != value
     ]
     if differences:
-        raise RlshapError(f"{folder} holds another run: {'; '.join(differences[:3])}. Choose another folder.")
+        then = "".join(f" ({command})" for command in info["commands"][-1:])
+        raise RlshapError(
+            f"{folder} holds another run: {'; '.join(differences[:3])}. Give the same options as then{then}, "
+            "or choose another folder."
+        )
     return info | {"settings": info["settings"] | wanted}
 
 
@@ -160,7 +182,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(folder: Path, agent: Settings, settings: Mapping[str, Settings], command: str) -> Iterator[RunWriter]:
-    """Start or continue a run. `settings` has a section a study; a stored section must be matched."""
+    """Start or continue a run. `settings` has a section a study; that of a study which has begun must be matched."""
     claim(folder, agent, settings)  # before the lock file is left in a stranger's folder
     with locked(folder):
         for leftover in folder.rglob(f"{PARTIAL}*"):

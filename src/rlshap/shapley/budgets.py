@@ -36,7 +36,7 @@ def ladder(needs: np.ndarray, players: int, gain: float) -> list[Rung]:
         return []
     steps = np.geomspace(max(ordered[0], min(players, ordered[-1])), ordered[-1], LEVELS)
     levels = np.r_[0, np.unique(ordered[np.searchsorted(ordered, steps).clip(max=len(ordered) - 1)])]
-    takers = len(ordered) - np.searchsorted(ordered, levels, side="right")
+    takers: np.ndarray = np.subtract(len(ordered), np.searchsorted(ordered, levels, side="right"))
     costs, below = np.zeros(len(levels)), np.zeros(len(levels), int)
     for top in range(1, len(levels)):
         pairs = (levels[top] - levels[:top]) ** (1 / gain) + FIT * players

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlshap.errors import RlshapError
 
+REMOVALS = ("marginal", "conditional")
 MOST_INPUTS = 128
 MOST_COMPONENTS = 8
 RIDGE = 1e-3  # added to standardised variances: episodes lie on thin curves

@@ -35,6 +35,10 @@ class Game(ABC):
     def quicken(self, queries: int, rng: np.random.Generator) -> None:  # noqa: B027
         """Make payoffs cheaper, if so many queries repay that. The difference is far below any tolerance."""
 
+    def draws_for_rare_rows(self, allowed: Tensor) -> int:
+        """How many rows a sample needs, not to miss rare ones that matter beside the error `allowed` (output)."""
+        return 0
+
     def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         """Payoff of all players minus that of none, on each of these rows: (state, row, output)."""
         everyone = np.ones((len(rows), self.players), bool)

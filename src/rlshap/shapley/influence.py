@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlshap.blocks import members_of
 from rlshap.shapley.masking import CELLS, MaskingGame
 
 MOST_BLOCKS = 20
@@ -17,9 +18,8 @@ def block_variance(
     `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same
     states and feature orders; the walks' own noise is judged by successive differences, and taken out.
     """
-    labels, counts = np.unique(blocks, return_counts=True)
-    members = np.split(np.argsort(blocks, kind="stable"), np.cumsum(counts)[:-1])
-    members = [np.concatenate(members[start::MOST_BLOCKS]) for start in range(min(len(labels), MOST_BLOCKS))]
+    members = members_of(blocks)
+    members = [np.concatenate(members[start::MOST_BLOCKS]) for start in range(min(len(members), MOST_BLOCKS))]
     if len(members) < 2:
         return np.zeros(game.players)
     steps = game.players + 1

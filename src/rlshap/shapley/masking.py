@@ -121,6 +121,11 @@ class MaskingGame(Game):
         probes = torch.cat([self.mixed(np.arange(count) % (count // 2) % self.states, masks, rows), self.inputs])
         self.model, self.narrow = self.narrow(probes), None
 
+    def draws_for_rare_rows(self, allowed: Tensor) -> int:
+        """A kurtosis of k says that about one row in k carries the variance, and 8k draws all but surely meet it."""
+        draws = min(8 * _kurtosis(self.background[:: 1 + self.background.numel() // 2**16], 0), 384)
+        return int(draws if self.at_rows is None else max(draws, min(8 * _kurtosis(self.at_rows, allowed), 4096)))
+
     def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         if self.at_rows is not None:
             return self.prediction[states, None] - self.at_rows[rows]
@@ -139,6 +144,13 @@ class MaskingGame(Game):
 
     def totals(self) -> Tensor:
         return self.prediction.double() - self.base
+
+
+def _kurtosis(columns: Tensor, negligible: Tensor | float) -> float:
+    """The largest among the columns whose spread is not negligible."""
+    squares = (columns - columns.mean(0)).double().square()
+    variance = squares.mean(0)
+    return float((squares.square().mean(0) / variance**2).where(variance.sqrt() > negligible, 0).max())
 
 
 class ConditionalGame(MaskingGame):

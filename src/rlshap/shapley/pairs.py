@@ -47,14 +47,19 @@ def pair_indices(
     return (parts.sum(0) + level @ means) * off_diagonal, spread * off_diagonal
 
 
+def size_weights(masks: np.ndarray) -> np.ndarray:
+    """Weights under which each size of coalition counts equally."""
+    size = masks.sum(1)
+    return 1 / np.bincount(size)[size] / (masks.shape[1] + 1)
+
+
 def unexplained_shares(masks: np.ndarray, payoffs: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The share (order, output) of a game's variance that the best model of single players leaves, and then
     the best with pairs too; NaN where the coalitions are too few to tell.
 
     Coalition sizes weigh equally, and the variance `noise` (output) of a payoff is left out.
     """
-    players, size = masks.shape[1], masks.sum(1)
-    weight = 1 / np.bincount(size)[size] / (players + 1)
+    players, weight = masks.shape[1], size_weights(masks)
     first, second = np.triu_indices(players, 1)
     distinct = len(np.unique(masks, axis=0))
     shares = np.full((2, payoffs.shape[1]), np.nan)

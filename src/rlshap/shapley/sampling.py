@@ -21,7 +21,8 @@ from rlshap.shapley.sharing import Lineage, trace_lineage
 # mostly common to all states, so innovations gain less.
 GAIN, SHARED_GAIN = 1.2, 1.05
 LEAST = 5  # pairs a player in any design
-PILOT = 10  # pairs a player, up to 384
+PILOT = 80  # pairs a state, at least
+FIRST = 3072  # pairs in the pilots of all states, at least
 # A careful plan plays a second pilot, of this share of the budget up to 1,500 pairs, and sorts the lineage.
 SECOND_PILOT, SAVED_BY_CARE = 1 / 7, 0.15
 LINEAGE_EFFORT = 12_000  # multiplications that it takes for each two states
@@ -47,7 +48,10 @@ def sample(
     together, and the few that still miss the tolerance go on alone. Enumeration takes over where it is
     cheaper. `budget` caps the mean number of queries a state, at the cost of the tolerance.
     """
-    pilot = max(LEAST * game.players, pilot or max(min(PILOT * game.players, 384), 3072 // game.states))
+    if pilot is None:
+        rare = min(game.draws_for_rare_rows(scale * tolerance), len(game.weights) * game.players, budget / 4)
+        pilot = int(max(PILOT, min(10 * game.players, 384), FIRST // game.states, rare))
+    pilot = max(LEAST * game.players, pilot)
     if game.players < 2 or exact_queries(game) <= max(4 * pilot, 2**14 // game.states):
         return exact(game, crew)
     crew.plan(60 * pilot * game.states)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.groups import discrete_inputs
+from rlshap.blocks import members_of
 from rlshap.errors import RlshapError, check_choice, check_count
 from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
 from rlshap.explanation.engine import Problem
@@ -16,6 +17,7 @@ from rlshap.explanation.question import Question, pose
 from rlshap.parallel import run_tasks
 from rlshap.progress import bar
 from rlshap.resources import Arrays, resources
+from rlshap.rollouts.blindfolds import PROTOCOLS
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import as_steps
 
@@ -23,6 +25,16 @@ SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"
 NOISE_KNOWN_TO = 0.2  # the estimator's variance is itself estimated, so less than this share of it is lost in it
 GOAL = 0.01  # for the error that comes from having only these episodes
+
+Cell = tuple[int, int, int]  # method, size and repeat
+Values = dict[str, Any]
+
+
+def check_settings(sizes: Sequence[int], repeats: int, protocol: str) -> None:
+    check_choice("protocol", protocol, PROTOCOLS)
+    check_count("repeats", repeats, 2, 100)
+    for size in list(sizes) or [0]:
+        check_count("a background size", size)
 
 
 def background_study(
@@ -36,48 +48,33 @@ def background_study(
     n_states: int = 50,
     protocol: str = "default",
     seed: int = 0,
-    **options: Any,
+    stochastic: bool = False,
+    target: str | None = None,
+    groups: Any = None,
+    ignore_checks: bool = False,
 ) -> xr.Dataset:
     """`rmse(method, size, repeat)` of the values from a reduced background, in units of σ_a.
 
     Each repeat plays its own `episodes`; if `background` is a log or an array, it resamples that. The
     reference is the repeat's whole pool, or with `protocol="paper"` the largest size of the same method,
     and then centres may hold fractions of discrete inputs. The estimator's variance is subtracted; errors
-    below `resolution` are lost in its noise. `options` are `target`, `groups` and `ignore_checks`.
+    below `resolution` are lost in its noise. The other options are as in `explain` and `collect`.
     """
-    check_choice("protocol", protocol, ("default", "paper"))
-    check_count("repeats", repeats, 2, 100)
-    for size in list(sizes) or [0]:
-        check_count("a background size", size)
+    check_settings(sizes, repeats, protocol)
     sizes = sorted(set(map(int, sizes)))
     question = pose(
-        agent, states, states if background is None else background, seed=seed, n_states=n_states, **options
+        agent,
+        states,
+        states if background is None else background,
+        seed=seed,
+        n_states=n_states,
+        target=target,
+        groups=groups,
+        ignore_checks=ignore_checks,
     )
-    pools, episodes = _pools(question, background, repeats, episodes, seed)
-    discrete = discrete_inputs(question.agent.layout, pools[0]) & (protocol != "paper")
+    pools, episodes = _pools(question, background, repeats, episodes, seed, stochastic)
     cells = [(m, size, repeat) for m in range(len(REDUCTIONS)) for size in sizes for repeat in range(repeats)]
-
-    def reduce(cell: tuple[int, int, int]) -> Arrays:
-        import sklearn.cluster  # noqa: F401 (not part of the time)
-
-        start = time.perf_counter()
-        rows, weights = reduce_rows(
-            pools[cell[2]], REDUCTIONS[cell[0]], cell[1], discrete, np.random.default_rng([seed, *cell])
-        )
-        return {"rows": rows, "weights": weights, "seconds": np.array(time.perf_counter() - start)}
-
-    reduced = dict(
-        zip(cells, run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), strict=True)
-    )
-    shape = len(REDUCTIONS), len(sizes), repeats
-    with bar("Background study", len(cells) + repeats, show=resources().progress) as advance:
-        runs = {}
-        for cell in [*cells, *((len(REDUCTIONS), 0, repeat) for repeat in range(repeats))]:
-            pool = pools[cell[2]]
-            given = reduced.get(cell) or {"rows": pool, "weights": np.full(len(pool), 1 / len(pool))}
-            runs[cell] = _values(question, given["rows"], given["weights"], (seed, 3, *cell))
-            advance(1)
-    whole = [runs[len(REDUCTIONS), 0, repeat] for repeat in range(repeats)]
+    shape, (runs, whole) = (len(REDUCTIONS), len(sizes), repeats), _measure(question, pools, cells, seed, protocol)
     references = [runs[m, sizes[-1], repeat] if protocol == "paper" else whole[repeat] for m, _, repeat in cells]
     squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(
         2, *shape
@@ -98,7 +95,7 @@ def background_study(
             "rmse": (grid, rmse),
             "resolution": (by_method, resolution),
             "seconds": (grid, np.reshape([runs[cell]["seconds"] for cell in cells], shape)),
-            "reduction_seconds": (grid, np.reshape([reduced[cell]["seconds"] for cell in cells], shape)),
+            "reduction_seconds": (grid, np.reshape([runs[cell]["reduction_seconds"] for cell in cells], shape)),
             "kernel_seconds": ("size", _kernel_seconds(question, pools[0], sizes)),
             "exponent": ("method", fits[:, 0]),
             "coefficient": ("method", fits[:, 1]),
@@ -129,15 +126,42 @@ def background_study(
     )
 
 
-def _pools(question: Question, background: Any, repeats: int, episodes: int, seed: int) -> tuple[list[np.ndarray], int]:
+def _measure(
+    question: Question, pools: list[np.ndarray], cells: list[Cell], seed: int, protocol: str
+) -> tuple[dict[Cell, Values], list[Values]]:
+    """The values under each reduced background, and under each whole pool."""
+    discrete = discrete_inputs(question.agent.layout, pools[0]) & (protocol != "paper")
+
+    def reduce(cell: Cell) -> Arrays:
+        import sklearn.cluster  # noqa: F401 (not part of the time)
+
+        (method, size, repeat), rng, start = cell, np.random.default_rng([seed, *cell]), time.perf_counter()
+        rows, weights = reduce_rows(pools[repeat], REDUCTIONS[method], size, discrete, rng)
+        return {"rows": rows, "weights": weights, "seconds": np.array(time.perf_counter() - start)}
+
+    reduced, runs, whole = run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), {}, []
+    with bar("Background study", len(cells) + len(pools), show=resources().progress) as advance:
+        for cell, given in zip(cells, reduced, strict=True):
+            values = _values(question, given["rows"], given["weights"], (seed, 3, *cell))
+            runs[cell] = values | {"reduction_seconds": given["seconds"]}
+            advance(1)
+        for repeat, pool in enumerate(pools):
+            whole.append(_values(question, pool, np.full(len(pool), 1 / len(pool)), (seed, 4, repeat)))
+            advance(1)
+    return runs, whole
+
+
+def _pools(
+    question: Question, background: Any, repeats: int, episodes: int, seed: int, stochastic: bool
+) -> tuple[list[np.ndarray], int]:
     agent, rng = question.agent, np.random.default_rng([seed, 3])
     if agent.env is not None and (background is None or (isinstance(background, xr.Dataset) and "seed" in background)):
-        played = as_steps(agent, collect(agent, episodes=episodes * repeats, seed=int(rng.integers(2**31))), "episodes")
+        collected = collect(agent, episodes=episodes * repeats, seed=int(rng.integers(2**31)), stochastic=stochastic)
+        played = as_steps(agent, collected, "episodes")
         return [played.rows[played.episode // episodes == repeat] for repeat in range(repeats)], episodes
     if background is None:
         raise RlshapError("This agent has no environment to play episodes in. Pass background= to resample a log.")
-    rows, episode = question.pool.rows, question.pool.blocks
-    members = np.split(np.argsort(episode, kind="stable"), np.cumsum(np.unique(episode, return_counts=True)[1])[:-1])
+    rows, members = question.pool.rows, members_of(question.pool.blocks)
     draws = rng.integers(len(members), size=(repeats, len(members)))
     return [rows[np.concatenate([members[index] for index in draw])] for draw in draws], len(members)
 
@@ -147,7 +171,7 @@ def budget_for(rows: int, states: int, features: int) -> float:
     return float(np.clip(40 * rows, 1000, 6000)) * max(1, (1000 / states) ** 0.4) * max(1, features / 100)
 
 
-def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tuple[int, ...]) -> dict[str, Any]:
+def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tuple[int, ...]) -> Values:
     """Values in units of σ_a, about as precise as a background of this size deserves."""
     budget = budget_for(len(rows), len(question.chosen), len(question.groups))
     tolerance = max(0.004, 0.05 / np.sqrt(len(rows)))
@@ -160,7 +184,7 @@ def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tup
     return scaled | {"seconds": time.perf_counter() - start}
 
 
-def _squared_error(run: dict[str, Any], reference: dict[str, Any]) -> tuple[float, float]:
+def _squared_error(run: Values, reference: Values) -> tuple[float, float]:
     """The mean squared difference without the estimator's variance, and that variance."""
     if run is reference:
         return 0.0, 0.0

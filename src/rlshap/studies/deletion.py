@@ -9,8 +9,8 @@ import xarray as xr
 from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count
 from rlshap.results import aligned
-from rlshap.rollouts.play import episode_seeds, play
-from rlshap.rollouts.steps import blindfold_for
+from rlshap.rollouts.blindfolds import blindfold_for
+from rlshap.rollouts.play import episode_seeds, play, policy_name
 from rlshap.studies.statistics import mean_interval, with_interval
 
 LEVELS = 12  # points of a curve, at most
@@ -45,7 +45,7 @@ def deletion_curves(
     hidden = both_ways[:, :, None] < levels[:, None, None]  # ranking, first, level, episode, feature
     jobs = np.hstack([np.tile(np.arange(episodes), hidden[..., 0, 0].size)[:, None], hidden.reshape(-1, count)])
     distinct, which = np.unique(jobs, axis=0, return_inverse=True)
-    policy = "stochastic" if stochastic else "deterministic"
+    policy = policy_name(stochastic)
     played = play(agent, seeds[distinct[:, 0]], distinct[:, 1:] > 0, fold, policy=policy, label="Deletion curves")
     returns = played["return"][which.ravel()].reshape(hidden.shape[:-1])
     random = play(agent, seeds, policy="random")["return"].mean()

@@ -3,6 +3,7 @@
 import numpy as np
 import xarray as xr
 
+from rlshap.blocks import BLOCKS, stretches
 from rlshap.errors import check_seed
 from rlshap.results import result_of
 from rlshap.studies.statistics import t_quantile
@@ -34,7 +35,7 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
         # The stored errors are of the whole explanation. For a part of it, take cautious ones.
         errors["estimator_error"] = (ordered["stderr"].values / unit).mean((0, 2))
         errors["background_error"] = errors["background_error"] * int(size.partition("×")[2]) / len(unit)
-    samples = episode.max() + 1, blocks if (blocks := ordered.attrs.get("background_episodes", 0)) > 1 else 10, 32
+    samples = episode.max() + 1, blocks if (blocks := ordered.attrs.get("background_episodes", 0)) > 1 else BLOCKS, 32
     half = np.sqrt(sum((t_quantile(count) * error) ** 2 for count, error in zip(samples, errors.values(), strict=True)))
     score = per_state.mean(0).clip(0)
     # A value about one standard error from zero is corrected too much, by up to 0.4 of the correction.
@@ -67,8 +68,11 @@ def noise_excess(values: np.ndarray, stderr: np.ndarray) -> np.ndarray:
 def _resampled_error(per_state: np.ndarray, episode: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     lengths = np.bincount(episode)
     if len(lengths) == 1:  # one episode shows nothing of others; its stretches are the next best thing
-        stretches = np.arange(len(episode)) * min(10, len(episode)) // len(episode)
-        return _resampled_error(per_state, stretches, rng) if len(episode) > 1 else np.zeros(per_state.shape[1])
+        return (
+            _resampled_error(per_state, stretches(len(episode)), rng)
+            if len(episode) > 1
+            else np.zeros(per_state.shape[1])
+        )
     sums = np.stack([np.bincount(episode, column) for column in per_state.T], 1)
     draws = rng.multinomial(
         len(lengths), np.full(len(lengths), 1 / len(lengths)), min(RESAMPLES, 200 + 2**22 // len(lengths))

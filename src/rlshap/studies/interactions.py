@@ -10,7 +10,7 @@ from rlshap.explanation.question import pose
 from rlshap.shapley.design import REPLICATES, draw_design
 from rlshap.shapley.estimate import all_coalitions, exact_queries
 from rlshap.shapley.games import Averaged, Game
-from rlshap.shapley.pairs import pair_indices, unexplained_shares
+from rlshap.shapley.pairs import pair_indices, size_weights, unexplained_shares
 
 MOST_FEATURES = 100
 MOST_CELLS = 2**26
@@ -25,17 +25,27 @@ def interactions(
     evaluations: int = 2**16,
     removal: str = "marginal",
     seed: int = 0,
-    **options: Any,
+    target: str | None = None,
+    groups: Any = None,
+    ignore_checks: bool = False,
 ) -> xr.Dataset:
     """Pairwise Shapley interaction indices of the agent's outputs, from `evaluations` policy calls a state.
 
     Gives `interaction` and `stderr` (state, feature, partner, output); `strength(feature, partner)`, their
     RMS over states and outputs in units of σ_a, without the noise; and `unexplained(order)`, the share of the
-    games' variance that single features, and then pairs, leave. `options` are `target`, `groups` and
-    `ignore_checks`.
+    games' variance that single features, and then pairs, leave. The other options are as in `explain`.
     """
     check_count("evaluations", evaluations, 1024, 2**22)
-    question = pose(agent, states, background, seed=seed, n_states=n_states, **options)
+    question = pose(
+        agent,
+        states,
+        background,
+        seed=seed,
+        n_states=n_states,
+        target=target,
+        groups=groups,
+        ignore_checks=ignore_checks,
+    )
     names, outputs = list(question.groups.names), list(question.target.outputs)
     if not 2 <= len(names) <= MOST_FEATURES or len(question.inputs) * len(names) ** 2 * len(outputs) > MOST_CELLS:
         raise RlshapError(
@@ -47,16 +57,15 @@ def interactions(
         exact = exact_queries(game) <= evaluations
         masks, rows, cluster = _queries(game, evaluations, exact, rng)
         play = (Averaged(game) if exact else game).prepare(masks, rows)
-        ends = np.repeat([[False], [True]], len(names), axis=1).repeat(1 if exact else REPLICATES, axis=0)[
-            : 0 if exact else None
-        ]
-        masks, cluster = np.vstack([masks, ends]), np.concatenate([cluster, np.arange(len(ends)) % REPLICATES])
+        # A design has neither the empty nor the full coalition: each cluster gets their known payoffs.
+        ends = np.repeat([[False], [True]], len(names), axis=1).repeat(0 if exact else REPLICATES, axis=0)
+        every_mask, cluster = np.vstack([masks, ends]), np.concatenate([cluster, np.arange(len(ends)) % REPLICATES])
         base, prediction = game.base.cpu().numpy(), game.prediction.cpu().numpy()
 
         def solve(chunk: np.ndarray) -> tuple[np.ndarray, ...]:
             known = np.where(ends[:, :1, None], prediction[chunk], base[chunk])
-            payoffs = np.concatenate([play(chunk).transpose(0, 1).cpu().numpy(), known]).reshape(len(masks), -1)
-            return pair_indices(masks, payoffs, cluster, complete=exact)
+            payoffs = np.concatenate([play(chunk).transpose(0, 1).cpu().numpy(), known]).reshape(len(every_mask), -1)
+            return pair_indices(every_mask, payoffs, cluster, complete=exact)
 
         chunks = np.array_split(np.arange(game.states), -(-game.states // 4))
         solved = [np.concatenate(part, 2) for part in zip(*crew.map(solve, chunks), strict=True)]
@@ -97,7 +106,7 @@ def _unexplained(game: Game, unit: np.ndarray, evaluations: int, rng: np.random.
     states = np.unique(np.linspace(0, game.states - 1, 8).astype(int))
     payoffs = game.prepare(masks.repeat(shape[1], axis=0), rows.ravel())(states).cpu().numpy() / unit
     payoffs = payoffs.transpose(1, 0, 2).reshape(*shape, -1)
-    weight = 1 / np.bincount(masks.sum(1))[masks.sum(1)] / (game.players + 1)
+    weight = size_weights(masks)
     noise = np.zeros(payoffs.shape[2]) if whole else weight @ payoffs.var(1, ddof=1) / each
     means = payoffs.mean(1)
     return unexplained_shares(masks, means, noise) @ (spread := means.var(0) + 1e-30) / spread.sum()

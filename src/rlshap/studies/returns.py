@@ -11,14 +11,13 @@ from rlshap.agents.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_positive
 from rlshap.progress import announce, duration
 from rlshap.resources import compute
+from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.game import ReturnGame
-from rlshap.rollouts.play import episode_seeds
-from rlshap.rollouts.steps import blindfold_for
+from rlshap.rollouts.play import episode_seeds, policy_name
 from rlshap.shapley.estimate import Crew, all_coalitions, shapley_matrix
 from rlshap.shapley.pairs import pair_indices, unexplained_shares
 from rlshap.shapley.sampling import sample
 
-OUTPUTS = ("return", "survival")
 ENDS = 40  # episodes of the empty and of the full coalition
 SEEDS = 2**18
 EPISODES_PER_FEATURE = 130  # the default budget: about what blinding takes
@@ -57,9 +56,7 @@ def explain_return(
         raise RlshapError(
             f"The return game takes at most {MOST_FEATURES} features, not {players}. Use groups= (--groups joint)."
         )
-    game = ReturnGame(
-        agent, fold, episode_seeds(seed, SEEDS, stream=3), ENDS, "stochastic" if stochastic else "deterministic"
-    )
+    game = ReturnGame(agent, fold, episode_seeds(seed, SEEDS, stream=3), ENDS, policy_name(stochastic))
     with compute(workers=workers):
         start, ends = time.perf_counter(), game.extremes()
         scale = np.maximum(np.abs(ends[1].mean(0) - ends[0].mean(0)), ends.std(1).max(0))
@@ -68,7 +65,8 @@ def explain_return(
         seconds = (time.perf_counter() - start) / len(game.played) * episodes
         announce(f"The return game plays up to {episodes:,} episodes, in about {duration(seconds)} or less.")
         exact = 2**players * ENDS // 2 <= max(episodes, 4 * ENDS)
-        values, stderr = (_enumerated if exact else _sampled)(game, scale, tolerance, episodes, seed)
+        goal = game, scale, tolerance, episodes
+        values, stderr = _enumerated(*goal) if exact else _sampled(*goal, seed)
 
     masks, rows, payoffs = game.record()
     if exact:  # only the seeds that every coalition has played
@@ -111,9 +109,7 @@ def _affordable(game: ReturnGame, steps: int, seed: int) -> int:
     return episodes
 
 
-def _enumerated(
-    game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _enumerated(game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Every coalition on the same seeds, and more seeds until the error between them is small enough."""
     masks, seeds, most = (
         all_coalitions(game.players),

@@ -8,9 +8,9 @@ import numpy as np
 import xarray as xr
 
 from rlshap.agents.agent import Agent
-from rlshap.errors import RlshapError, check_count, check_positive
-from rlshap.rollouts.play import episode_seeds, play, play_conditions
-from rlshap.rollouts.steps import blindfold_for
+from rlshap.errors import NotApplicable, check_count, check_share
+from rlshap.rollouts.blindfolds import blindfold_for
+from rlshap.rollouts.play import episode_seeds, play, play_conditions, policy_name
 from rlshap.studies.statistics import share_interval, with_interval
 
 SCREEN, SEARCH = 6, 24  # episodes that rank a candidate, and that decide on it
@@ -43,12 +43,10 @@ def select_sensors(
         the confirming `episode_return`, `full_return`, `random_return` and `seed`; each attempt's
         `attempt_keep` and `attempt_kept`; and in `attrs["verdict"]` one sentence.
     """
-    check_positive("share", share)
-    if share > 1:
-        raise RlshapError(f"share is {share}. Give a fraction of at most 1, such as 0.95.")
+    check_share(share)
     check_count("episodes", episodes, 2)
     fold = blindfold_for(agent, reference, groups, removal)
-    names, policy = np.array(fold.groups.names), "stochastic" if stochastic else "deterministic"
+    names, policy = np.array(fold.groups.names), policy_name(stochastic)
     nothing = np.zeros((1, len(names)), bool)
 
     def returns(hidden: np.ndarray, seeds: np.ndarray) -> np.ndarray:
@@ -57,7 +55,7 @@ def select_sensors(
     def baselines(seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         full, random = returns(nothing, seeds)[0], play(agent, seeds, policy="random")["return"]
         if full.mean() <= random.mean():
-            raise RlshapError(
+            raise NotApplicable(
                 "The agent plays no better than chance, so there is no return to keep. Run `check` for the cause."
             )
         return full, random
@@ -86,7 +84,7 @@ def select_sensors(
     )
     if keep.all():
         tried = "; what the search dropped was not confirmed on fresh seeds" * (len(attempts) > 1)
-        verdict = f"Nothing can be dropped while keeping {share:.0%} of the return above random play{tried}."
+        verdict = f"Nothing can be dropped while keeping {100 * share:g}% of the return above random play{tried}."
     by_episode = {"episode_return": blinded, "full_return": full, "random_return": random, "seed": seeds}
     return xr.Dataset(
         {

@@ -1,5 +1,6 @@
 """How do the values move through an episode? Section 6 of the paper."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,24 +24,28 @@ def timeline(
     steps: int | None = None,
     tolerance: float = 0.02,
     seed: int = 0,
-    **options: Any,
+    removal: str = "marginal",
+    target: str | None = None,
+    groups: Any = None,
+    ignore_checks: bool = False,
 ) -> xr.Dataset:
     """An explanation of every step of one episode (or of its first `steps`), with `time(state)`.
 
     A value that jumps mostly mirrors a jump of the action. `share` is therefore each feature's signed part
     of the action's deviation from `base`, within ±1. `jump` marks steps at which a value jumps, and `shift`
-    those of them at which the feature's part of the total changes too. `options` are `target`, `groups`
-    and `ignore_checks`.
+    those of them at which the feature's part of the total changes too. The other options are as in `explain`.
     """
-    question = pose(agent, episodes, background, seed=seed, n_states=1, **options)
+    question = pose(
+        agent, episodes, background, seed=seed, n_states=1, target=target, groups=groups, ignore_checks=ignore_checks
+    )
     labels = question.steps.episode if question.steps.labelled else np.zeros(len(question.steps.rows), int)
     check_count("episode", episode, 0)
     if steps is not None:
         check_count("steps", steps)
     if episode >= len(present := np.unique(labels)):
         raise RlshapError(f"There is no episode {episode}: there are {len(present)}. Count from 0.")
-    question = question.about(np.flatnonzero(labels == present[episode])[:steps])
-    explanation = explain_question(question, question.problem((seed, 5), tolerance=tolerance))
+    question = replace(question, chosen=np.flatnonzero(labels == present[episode])[:steps])
+    explanation = explain_question(question, question.problem((seed, 5), removal, tolerance=tolerance))
     scaled = ((explanation[key] / explanation["unit"]).values for key in ("shap", "stderr"))
     dims = explanation["shap"].dims
     found = explanation.assign({name: (dims, values) for name, values in shares_and_shifts(*scaled).items()})
