@@ -1,6 +1,6 @@
 """Whole commands and large jobs, each in a new process: time, peak memory and the forecast.
 
-python benchmarks/commands.py [PART ...]     parts: start, audit, size
+python benchmarks/commands.py [PART ...]     parts: start, small, audit, size
 """
 
 import os
@@ -47,6 +47,12 @@ def start(scratch):
     )
 
 
+def small(scratch):
+    agent, out = folder("ppo", "CartPole"), f"{scratch}/cart"
+    for command in (["check", agent], ["explain", agent, "-o", out], ["audit", agent, "-o", out], ["report", out]):
+        print(f"CartPole, {command[0]}: {run('-m', 'rlshap', *command)[1]:.1f} s", flush=True)
+
+
 def audit(scratch):
     import shap
     import torch
@@ -86,5 +92,5 @@ def size(scratch):
 if __name__ == "__main__":
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ["start", "audit", "size"]:
+        for part in sys.argv[1:] or ["start", "small", "audit", "size"]:
             globals()[part](scratch)

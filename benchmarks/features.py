@@ -1,6 +1,6 @@
 """Every kind of call through the library, small and large.
 
-python benchmarks/features.py [PART ...]     parts: latency, forward, sources, kinds
+python benchmarks/features.py [PART ...]     parts: latency, forward, sources, kinds, logs
 """
 
 import logging
@@ -9,6 +9,7 @@ import tempfile
 import warnings
 
 import numpy as np
+import pandas as pd
 import shap
 import torch
 from common import SIX, error, folder, load, machine, reference, thousand_states, timed
@@ -18,15 +19,25 @@ import rlshap
 
 
 def latency():
-    """One state from a cold call, beside KernelExplainer on the same 1,000 rows. Imports are not counted."""
-    rlshap.explain(np.tanh, np.eye(2), background=np.eye(2))
+    """One state, in the first call on a newly loaded agent, beside KernelExplainer on the same 1,000 rows.
+
+    Each time is the median over 7 states. Imports are not counted.
+    """
+    known = reference("Hopper")
+    rlshap.explain(load("Hopper"), known["states"][:1], background=known["background"])
     for name in SIX:
-        agent, known = load(name), reference(name)
-        rows, state = shap.sample(known["background"], 1000), known["states"][:1]
-        ours = timed(lambda: rlshap.explain(agent, state, background=rows))[1]
-        explainer = shap.KernelExplainer(agent.actor.policy.original, rows)
-        theirs = timed(lambda: explainer.shap_values(state, l1_reg=False, silent=True))[1]
-        print(f"one state, {name}: {1000 * ours:.0f} ms, {theirs / ours:.0f}× KernelExplainer")
+        known, times = reference(name), []
+        rows = shap.sample(known["background"], 1000)
+        for state in known["states"][:7, None]:
+            agent = load(name)
+            ours = timed(lambda: rlshap.explain(agent, state, background=rows))[1]
+            explainer = shap.KernelExplainer(agent.actor.policy.original, rows)
+            times.append((ours, timed(lambda: explainer.shap_values(state, l1_reg=False, silent=True))[1]))
+        ours, theirs = np.median(times, axis=0)
+        print(
+            f"one state, {name}: {1000 * ours:.0f} ms, {theirs / ours:.0f}× KernelExplainer ({theirs:.2f} s)",
+            flush=True,
+        )
 
 
 def forward():
@@ -72,33 +83,51 @@ def sources():
 
 def kinds():
     from sb3_contrib import RecurrentPPO
+    from stable_baselines3 import SAC
 
-    cases = {
-        "4 features (PPO CartPole), 1,000 states": (folder("ppo", "CartPole"), {"n_states": 1000}),
-        "4 features, 100,000 states": (folder("ppo", "CartPole"), {"n_states": 100_000}),
-        "Q-values (DQN Lander), 1,000 states": (folder("dqn", "LunarLander"), {"n_states": 1000}),
-        "margin (DQN Lander), 100 states": (folder("dqn", "LunarLander"), {"n_states": 100, "target": "margin"}),
-        "recurrent (LSTM 256, Pendulum), 100 states": (
-            RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0),
-            {"n_states": 100},
+    cart, lander, ant = folder("ppo", "CartPole"), folder("dqn", "LunarLander"), folder("trpo", "Ant")
+    wide = SAC("MlpPolicy", "Walker2d-v4", policy_kwargs={"net_arch": [512] * 3}, buffer_size=1, seed=0)
+    cases = [
+        ("4 features (CartPole)", cart, 1000, {}),
+        ("4 features", cart, 100_000, {}),
+        ("8 features (Swimmer)", folder(*SIX["Swimmer"]), 100_000, {}),
+        ("376 features (Humanoid)", folder("a2c", "Humanoid"), 200, {}),
+        ("3×512 ReLU, untrained", (wide, "Walker2d-v4"), 100, {}),
+        (
+            "recurrent (LSTM 256, untrained)",
+            (RecurrentPPO("MlpLstmPolicy", "Pendulum-v1", seed=0), "Pendulum-v1"),
+            100,
+            {},
         ),
-        "groups by joint (Ant), 1,000 states": (folder("trpo", "Ant"), {"n_states": 1000, "groups": "joint"}),
-        "conditional removal (Ant), 1,000 states": (
-            folder("trpo", "Ant"),
-            {"n_states": 1000, "removal": "conditional"},
-        ),
-        "interactions (Ant), 32 states": (folder("trpo", "Ant"), {"n_states": 32}),
-    }
-    for name, (source, options) in cases.items():
-        agent = rlshap.load_agent(source, env="Pendulum-v1" if "recurrent" in name else None)
-        pool, episodes = rlshap.collect(agent), rlshap.collect(agent, episodes=200 if "100,000" in name else 10, seed=1)
+        ("Q-values (DQN Lander)", lander, 1000, {}),
+        ("margin (DQN Lander)", lander, 100, {"target": "margin"}),
+        ("critic (Ant)", ant, 1000, {"target": "value"}),
+        ("groups by joint (Ant)", ant, 1000, {"groups": "joint"}),
+        ("conditional removal (Ant)", ant, 1000, {"removal": "conditional"}),
+        ("interactions (Ant)", ant, 32, {}),
+    ]
+    rlshap.explain(np.tanh, np.eye(2), background=np.eye(2))
+    for name, source, states, options in cases:
+        source, env = source if isinstance(source, tuple) else (source, None)
+        agent = rlshap.load_agent(source, env=env)
+        pool = rlshap.collect(agent)
+        episodes = rlshap.collect(agent, episodes=max(10, 10 * states // pool.sizes["step"]), seed=1)
         call = rlshap.interactions if "interactions" in name else rlshap.explain
-        print(f"{name}: {timed(lambda: call(agent, episodes, background=pool, **options))[1]:.1f} s", flush=True)
+        result, seconds = timed(lambda: call(agent, episodes, background=pool, n_states=states, **options))
+        print(f"{name}, {result.sizes['state']:,} states: {seconds:.1f} s", flush=True)
+
+
+def logs():
+    table = pd.DataFrame(np.random.default_rng(0).standard_normal((200_000, 20))).add_prefix("x")
+    with tempfile.TemporaryDirectory() as scratch:
+        table.to_csv(path := f"{scratch}/log.csv", index=False)
+        ours, theirs = (timed(lambda: read(path), 2)[1] for read in (rlshap.read_log, pd.read_csv))
+    print(f"a CSV log of 200,000 steps and 20 features: {ours:.1f} s, {ours / theirs:.1f}× pandas.read_csv")
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()
     print(machine())
-    for part in sys.argv[1:] or ["latency", "forward", "sources", "kinds"]:
+    for part in sys.argv[1:] or ["latency", "forward", "sources", "kinds", "logs"]:
         globals()[part]()

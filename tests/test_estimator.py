@@ -210,7 +210,21 @@ def test_a_rule_that_fires_in_one_row_of_500_is_not_missed(seed):
     background[::500, 0] = 6
     result = explain(brake, states, background=background, seed=seed)
     assert result.method == "sampled"
-    np.testing.assert_allclose(result.shap[:, 0, 0], -20 / 500, atol=0.025)
+    assert (abs(result.shap[:, 0, 0] + 20 / 500) < 3 * result.stderr[:, 0, 0]).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("count", [1, 60])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
+    states, background = normal(0, count, 12), normal(1, 3000, 12)
+    states[0, :4], background[:30, 4] = 9, 9
+
+    def function(x):
+        return np.where((x[:, :5] == 9).all(1), bad, np.tanh(x).prod(1) + np.sin(3 * x[:, 5] * x[:, 6]))
+
+    with pytest.raises(RlshapError, match="NaN or infinity"):
+        explain(function, states, background=background)
 
 
 def test_states_of_several_batches_come_back_in_their_order():

@@ -128,3 +128,33 @@ def test_without_a_simulator_closed_loop_studies_are_marked_not_run(tmp_path, sm
     assert {"blinding", "returns", "sensors"} <= set(run.info["not_run"])
     assert run.checks.status.sel(check="beats random play") == "not run"
     assert "There is no simulator" in (tmp_path / "run" / "report.html").read_text()
+
+
+@pytest.mark.parametrize("blemish", ["", "\n", "# a remark\n", ",,,\n", LINES[0] + "\n"])
+@pytest.mark.parametrize("name", ["tabs", "semicolons and decimal commas", "quotes", "episode names", "a title"])
+def test_a_long_file_reads_like_a_short_one(tmp_path, name, blemish):
+    lines = SAVED[name].splitlines()
+    blemish = blemish.replace(",", {"t": "\t", "s": ";"}.get(name[0], ","))
+    body = "\n".join(lines[-4:]) + "\n"
+    log = read_log(written(tmp_path, "\n".join(lines[:-4]) + "\n" + 100 * body + blemish + 50 * body))
+    assert log.observation.values.tolist() == 150 * [[0.5, -1.25], [1.5, 0.75], [2.25, 1], [-3, 0.125]]
+    assert log.episode_index.values.tolist() == 150 * [0, 0, 1, 1]
+
+
+def test_a_gap_far_down_a_long_file_is_named_by_its_line(tmp_path):
+    with pytest.raises(RlshapError, match=r"line 502 .*column angle"):
+        read_log(written(tmp_path, "speed,angle\n" + 500 * "0.5,1.5\n" + "0.5,\n1,2\n"))
+
+
+def test_a_clock_is_never_taken_for_the_first_input_of_a_function(tmp_path):
+    table = pd.DataFrame({"t_ms": 1000 + 20 * np.arange(50), "speed": normal(0, 50), "angle": normal(1, 50)})
+    path, agent = written(tmp_path, table.to_csv(index=False)), rlshap.load_agent(lambda x: x[:, :1])
+    with pytest.raises(RlshapError, match=r"t_ms counts up like a clock.*--columns"):
+        read_log(path, agent=agent)
+    assert read_log(path, agent=agent, columns="speed,angle").feature.values.tolist() == ["speed", "angle"]
+
+
+def test_column_options_are_not_ignored_for_arrays(tmp_path):
+    np.save(tmp_path / "log.npy", normal(0, 5, 2))
+    with pytest.raises(RlshapError, match="no named columns"):
+        read_log(tmp_path / "log.npy", episode_column="run")

@@ -1,17 +1,20 @@
 """Where work is done: the workers, cluster, device and store that `compute` sets."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Protocol
 
 import numpy as np
 
 from rlshap.errors import RlshapError, check_count, require
+
+THREADS = "rlshap"  # how the names of our threads start
 
 Arrays = dict[str, np.ndarray]
 Spread = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
@@ -89,16 +92,13 @@ def at_home(*, alone: bool) -> Iterator[None]:
         _resources.reset(token)
 
 
-@contextmanager
-def thread_map() -> Iterator[Spread]:
+def on_threads(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
     """A `map` over a thread a core. Whichever level first has several items spreads them; those within it do not."""
-    pool, owner = ThreadPoolExecutor(cores := resources().cores), threading.current_thread()
+    alone = len(items) < 2 or threading.current_thread().name.startswith(THREADS) or resources().cores == 1
+    return (map if alone else _thread_pool(resources().cores, os.getpid()).map)(work, items)
 
-    def spread(work: Callable[[Any], Any], items: Sequence[Any]) -> Iterable[Any]:
-        threaded = cores > 1 and len(items) > 1 and threading.current_thread() is owner
-        return (pool.map if threaded else map)(work, items)
 
-    try:
-        yield spread
-    finally:
-        pool.shutdown(cancel_futures=True)
+@lru_cache(maxsize=1)
+def _thread_pool(cores: int, process: int) -> ThreadPoolExecutor:
+    """Kept between calls, because starting threads shows in the time for one state. A fork needs its own."""
+    return ThreadPoolExecutor(cores, THREADS)

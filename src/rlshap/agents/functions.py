@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rlshap.errors import RlshapError
-from rlshap.resources import Spread, thread_map
+from rlshap.resources import Spread, on_threads
 
 if TYPE_CHECKING:
     import torch
@@ -46,9 +46,10 @@ class Function(ABC):
         return None
 
     def in_batches(self, rows: np.ndarray) -> np.ndarray:
-        parts = np.array_split(rows, -(-len(rows) // self.batch))
-        with thread_map() if self.thread_safe else nullcontext(map) as spread:
-            return np.concatenate(list(spread(lambda part: self(part.copy()).copy(), parts)))
+        worth_threads = self.thread_safe and len(rows) * self.effort > 1.5e7
+        parts = np.array_split(rows, max(-(-len(rows) // self.batch), min(len(rows), 2) * worth_threads))
+        spread: Spread = on_threads if worth_threads else map
+        return np.concatenate(list(spread(lambda part: self(part.copy()).copy(), parts)))
 
 
 class PythonFunction(Function):

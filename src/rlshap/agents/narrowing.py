@@ -18,7 +18,8 @@ class Narrower:
     def __init__(self, model: bytes, open_session: Callable[[bytes], Any]) -> None:
         self.model = onnx.load_from_string(model)
         self.layers = dict(_relu_layers(self.model.graph))
-        exposed = onnx.load_from_string(model)
+        exposed = onnx.ModelProto()
+        exposed.CopyFrom(self.model)
         exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.layers)
         self.session = open_session(exposed.SerializeToString()) if self.layers else None
 

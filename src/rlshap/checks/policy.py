@@ -29,7 +29,7 @@ def check_policy(
 ) -> list[Verdict]:
     """`states` are the rows of `steps` as `function` takes them; `probes` are mixed rows."""
     with probing():
-        function.tune(probes)
+        function.tune(probes[:64])
         consistent = _consistency(function, probes[:32])
     logged = _replay(agent, states[:, : agent.layout.width + agent.actor.context], steps)
     return [

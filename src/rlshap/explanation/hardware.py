@@ -10,7 +10,7 @@ import torch
 from rlshap.agents.functions import Function
 from rlshap.agents.modules import torch_threads
 from rlshap.errors import RlshapError
-from rlshap.resources import resources, thread_map
+from rlshap.resources import on_threads, resources
 from rlshap.shapley.masking import Model, Runner
 
 GPU_BATCH = 2**20
@@ -38,7 +38,7 @@ def placed(function: Function) -> Iterator[Placed]:
     device, threads = chosen_device(), torch.get_num_threads()
     with ExitStack() as stack:
         stack.enter_context(torch_threads(1))
-        spread = stack.enter_context(thread_map()) if function.thread_safe else map
+        spread = on_threads if function.thread_safe else map
         if device.type == "cuda" and (model := function.on_gpu(device)):
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
@@ -49,7 +49,7 @@ def placed(function: Function) -> Iterator[Placed]:
         def narrow(probes: torch.Tensor) -> Model:
             return _on_tensors(function.narrowed(probes.numpy(), spread), threads)
 
-        model, shares = _on_tensors(function, threads), 4 if function.thread_safe else 1
+        model, shares = _on_tensors(function, threads), 8 if function.thread_safe else 1
         runner = Runner(model, function.batch, spread, narrow if function.narrows else None, shares, function.effort)
         yield Placed(runner, torch.device("cpu"))
 

@@ -94,8 +94,8 @@ def pose(
     probes = mixed_rows(everything, pool.rows, grouping.owner, rng)
     verdicts = check_policy(agent, aim.function, everything, steps, pool.rows, probes)
     enforce(verdicts, ignore_checks)
-    outputs = aim.function.in_batches(everything if steps.whole else _in_contexts(pool.rows, everything))
-    mixed = aim.function.in_batches(probes)
+    real = everything if steps.whole else _in_contexts(pool.rows, everything)
+    outputs, mixed = aim.function.in_batches(real), aim.function.in_batches(probes)
     if not (np.isfinite(outputs).all() and np.isfinite(mixed).all()):
         raise not_finite()
     scale, moved = outputs.std(0, dtype=float), mixed.std(0, dtype=float)

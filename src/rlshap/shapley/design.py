@@ -61,8 +61,8 @@ def draw_design(game: Game, pairs: int, rng: np.random.Generator) -> Design:
         rows, mass = np.repeat(np.arange(strata)[:, None], each, axis=1), weights
     else:
         slots = rng.permuted(np.arange(strata * each).reshape(strata, each), axis=1)
-        edges = np.cumsum(weights[:-1])
-        rows = np.searchsorted(edges, (slots + rng.random(slots.shape)) / slots.size, side="right")
+        points = (np.arange(slots.size) + rng.random(slots.size)) / slots.size
+        rows = np.searchsorted(np.cumsum(weights[:-1]), points, side="right")[slots]
         mass = np.full(strata, 1 / strata)
     chance = [max(0, 1 - count / pair_count(players, int(size))) for size, count in zip(sizes, counts, strict=True)]
     return Design(

@@ -32,8 +32,8 @@ class Game(ABC):
     def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
         """Fix the queries: coalition `masks[i]` (query, player) is played on row `rows[i]`."""
 
-    def quicken(self, queries: int, rng: np.random.Generator) -> None:  # noqa: B027
-        """Make payoffs cheaper, if so many queries repay that. The difference is far below any tolerance."""
+    def quicken(self, queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
+        """Make payoffs cheaper, if so many queries repay that. The difference is far below the tolerance."""
 
     def draws_for_rare_rows(self, allowed: Tensor) -> int:
         """How many rows a sample needs, not to miss rare ones that matter beside the error `allowed` (output)."""

@@ -1,5 +1,6 @@
 """The game of a model: absent inputs take their values from a background row."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from rlshap.shapley.games import Game, Play
 Model = Callable[[Tensor], Tensor]
 CELLS = 2**22  # inputs that are held at once
 NARROWING_EFFORT = 2e8  # beside the probes, in multiplications
-PROBES = 48  # mixed rows a state, on which a narrower model must be right
+PROBES = 48  # mixed rows a state, at a tolerance of 0.01, on which a narrower model must be right
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class MaskingGame(Game):
         self.owner = np.pad(owner, (0, self.context), constant_values=-1)
         self.batch = max(1, min(runner.batch, CELLS // states.shape[1]))
         self.shares, self.effort, self.states = runner.shares, runner.effort, len(states)
+        self.room = max(2**14, min(self.room, 2**30 // max(1, self.effort)))  # so that threads finish together
         self.prediction = self.run(states)
         self.device, self.dtype = states.device, self.prediction.dtype
         self.players, self.outputs = int(owner.max()) + 1, self.prediction.shape[1]
@@ -65,7 +67,7 @@ class MaskingGame(Game):
 
     def _part(self, rows: int) -> int:
         """The rows a call, such that calls are of about equal size."""
-        calls = max(-(-rows // self.batch), min(self.shares // self.states, rows // 256))
+        calls = max(-(-rows // self.batch), min(self.shares // self.states, rows // 400))
         return -(-rows // calls)
 
     def _kept(self, masks: np.ndarray) -> Tensor:
@@ -110,8 +112,9 @@ class MaskingGame(Game):
 
         return play
 
-    def quicken(self, queries: int, rng: np.random.Generator) -> None:
+    def quicken(self, queries: int, tolerance: float, rng: np.random.Generator) -> None:
         count = max(PROBES * self.states, min(2**15, 2048 * self.states))
+        count *= math.ceil(0.01 / tolerance)  # what a unit that no probe wakes can add falls with their number
         repaid = (queries - 2 * count) * self.effort > NARROWING_EFFORT
         if self.narrow is None or not repaid or count * self.inputs.shape[1] > 2 * CELLS:
             return
@@ -156,8 +159,6 @@ def _kurtosis(columns: Tensor, negligible: Tensor | float) -> float:
 class ConditionalGame(MaskingGame):
     """Absent inputs are drawn given the present ones. A row picks the draw; `background` is `mixture.rows`."""
 
-    room = 2**21
-
     def __init__(
         self,
         runner: Runner,
@@ -168,7 +169,7 @@ class ConditionalGame(MaskingGame):
         mixture: Mixture,
     ) -> None:
         super().__init__(runner, states, background, weights, owner)
-        self.mixture = mixture
+        self.mixture, self.room = mixture, 2**21
         self.effort += 50 * mixture.covariances.size // 8
 
     def _complete(self, inputs: Tensor, masks: np.ndarray, rows: np.ndarray) -> Tensor:

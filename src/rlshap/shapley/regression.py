@@ -29,8 +29,8 @@ class Regression:
         def put(array: np.ndarray) -> Tensor:
             return torch.as_tensor(array, device=game.device, dtype=game.dtype if array.dtype.kind != "i" else None)
 
-        self.rows, inverse = np.unique(rows, return_inverse=True)
-        self.row_of_pair = put(inverse)
+        drawn = np.bincount(rows) > 0
+        self.rows, self.row_of_pair = np.flatnonzero(drawn), put(drawn.cumsum()[rows] - 1)
         size = design.masks[0].sum(1, keepdims=True)
         spread = design.kernel[:, None] * size * (players - size) / players  # of the expected Gram matrix
         centred = put(design.masks) - put(size / players)

@@ -28,7 +28,7 @@ SECOND_PILOT, SAVED_BY_CARE = 1 / 7, 0.15
 LINEAGE_EFFORT = 12_000  # multiplications that it takes for each two states
 ROUNDS = 4  # that states play together, at most
 AIM, ROUGH_AIM = 0.92, 1.1  # of the allowed variance; under a rough plan, parents play much more than planned
-MARGIN = 0.15  # on what a state lacks, so that few need yet another round
+MARGIN = 0.08  # on what a state lacks, so that few need yet another round
 COLUMNS = 272  # of a stack, that a thread takes at a time
 
 
@@ -55,10 +55,10 @@ def sample(
     if game.players < 2 or exact_queries(game) <= max(4 * pilot, 2**14 // game.states):
         return exact(game, crew)
     crew.plan(60 * pilot * game.states)
-    sampler = Sampler(game, scale * tolerance, rng, crew, budget * game.states)
+    sampler = Sampler(game, scale, tolerance, rng, crew, budget * game.states)
     try:
         tally = sampler.start(pilot)
-        if game.states > 1 and (sampler.variance(tally.stack) > 1).any():
+        if game.states > 1 and 1 < sampler.variance(tally.stack).max() < math.inf:
             tally = sampler.play_together(tally, pilot)
         sampler.play_alone(tally)
     except Enumerable:
@@ -88,11 +88,13 @@ class Tally:
 
 
 class Sampler:
-    """Plans designs and plays them, until errors are within `allowed` (output) or `limit` queries are spent."""
+    """Plans designs and plays them, until errors are within the tolerance or `limit` queries are spent."""
 
-    def __init__(self, game: Game, allowed: Tensor, rng: np.random.Generator, crew: Crew, limit: float) -> None:
+    def __init__(
+        self, game: Game, scale: Tensor, tolerance: float, rng: np.random.Generator, crew: Crew, limit: float
+    ) -> None:
         self.game, self.rng, self.crew, self.limit, self.queries = game, rng, crew, limit, 0
-        unit = allowed * math.sqrt(game.players * game.outputs)
+        self.tolerance, unit = tolerance, scale * tolerance * math.sqrt(game.players * game.outputs)
         self.weight = (1 / unit).to(game.dtype).repeat(REPLICATES * game.players)
         self.everyone = np.arange(game.states)
 
@@ -114,7 +116,8 @@ class Sampler:
     def _plan_alone(self, tally: Tally, attempt: int = 0) -> list[Rung]:
         variance = self.variance(tally.stack)
         lack = (variance - 1) * (1 + MARGIN) + 0.02 * 2**attempt  # states that keep missing get ever more
-        return ladder((tally.worth * lack * (variance > 1)).cpu().numpy().astype(float), self.game.players, GAIN)
+        needs = (tally.worth * lack * (variance > 1)).cpu().numpy().astype(float)
+        return ladder(needs, self.game.players, GAIN) if variance.isfinite().all() else []  # the caller reports NaN
 
     def play_together(self, tally: Tally, pilot: int) -> Tally:
         """Sample innovations in place of states (see `sharing`), for as long as that is cheaper."""
@@ -124,6 +127,8 @@ class Sampler:
             second = max(min(SECOND_PILOT * _cost(rungs) / 2 / states, 1500), pilot)
             for cast, pairs, stack in self._play(self._affordable([(second, self.everyone)])):
                 tally.add(cast, pairs, stack)
+            if not tally.stack.isfinite().all():
+                return tally
             lineage, innovations = self._share(tally, reorder=True)
             rungs = self._plan_together(lineage, innovations, tally)
         place, noise = np.argsort(lineage.order), self.variance(tally.stack) * tally.worth
@@ -151,9 +156,8 @@ class Sampler:
         reach, worth, seen = lineage.join.square(), innovations.worth, self.variance(tally.stack)[lineage.order]
         noise = self.variance(innovations.stack) * worth
         # Innovations are not quite independent: hold the model to the variance that is seen.
-        allowed = torch.where(seen > 1, aim, max(aim, 1)) * ((reach @ (noise / worth) + 1e-30) / (seen + 1e-30)).clamp(
-            1e-3, 1e3
-        )
+        calibration = ((reach @ (noise / worth) + 1e-30) / (seen + 1e-30)).clamp(1e-3, 1e3)
+        allowed = calibration * torch.where(seen > 1, aim, max(aim, 1))
         needs = (plan_budgets(reach, noise, worth, allowed) - worth).cpu().numpy().astype(float)
         rungs = ladder(needs, self.game.players, SHARED_GAIN)
         return self._affordable([(pairs, lineage.cast(takers)) for pairs, takers in rungs])
@@ -175,7 +179,7 @@ class Sampler:
     def _play(self, rungs: list[Rung]) -> Iterator[tuple[np.ndarray, int, Tensor]]:
         """Draw a design for each rung, or several if it is large. Gives its states, true size and stack."""
         most = max(LEAST * self.game.players, min(2**15, 2**20 // self.game.players))
-        self.game.quicken(int(_cost(rungs)), self.rng)
+        self.game.quicken(int(_cost(rungs)), self.tolerance, self.rng)
         designs = (
             (math.ceil(pairs / count), states, self.rng.spawn(1)[0])
             for pairs, states in rungs

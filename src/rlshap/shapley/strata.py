@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rlshap.shapley.masking import Model
 
-PROBES = 32
+PROBES = 24
 DIRECTIONS = 12
 
 
@@ -49,7 +49,7 @@ def bisection_order(points: np.ndarray) -> np.ndarray:
         centred = points[cells]
         centred -= centred.mean(1, keepdims=True)
         power = centred.transpose(0, 2, 1) @ centred
-        for _ in range(3):  # the eighth power of the covariance is close to its leading direction
+        for _ in range(2):  # the fourth power of the covariance is close to its leading direction
             power /= np.trace(power, axis1=1, axis2=2)[:, None, None] + 1e-300
             power = power @ power
         leading = np.take_along_axis(power, power.diagonal(0, 1, 2).argmax(1)[:, None, None], axis=2)
