@@ -227,6 +227,22 @@ def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
         explain(function, states, background=background)
 
 
+def test_enumeration_that_takes_over_uses_the_whole_network(monkeypatch):
+    from rlshap.agents.graphs import GraphFunction
+
+    torch.manual_seed(0)
+    network, narrowed = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []
+    monkeypatch.setattr(GraphFunction, "narrowed", lambda self, *_: narrowed.append(1) or (lambda x: 2 * self(x)))
+    monkeypatch.setattr("rlshap.shapley.masking.NARROWING_EFFORT", -np.inf)
+    states, background = normal(0, 20, 8), normal(1, 20, 8)
+    automatic, exact = (
+        explain(network, states, background=background, tolerance=0.0005, method=method) for method in ("auto", "exact")
+    )
+    assert narrowed
+    assert automatic.method == "exact"
+    np.testing.assert_allclose(automatic.shap, exact.shap, atol=1e-6)
+
+
 def test_states_of_several_batches_come_back_in_their_order():
     function, states, background = Polynomial(9, 0), normal(0, 2100, 9), normal(1, 200, 9)
     result = explain(function, states, background=background, tolerance=0.1)

@@ -35,6 +35,9 @@ class Game(ABC):
     def quicken(self, queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
         """Make payoffs cheaper, if so many queries repay that. The difference is far below the tolerance."""
 
+    def restore(self) -> None:  # noqa: B027
+        """Undo `quicken`."""
+
     def draws_for_rare_rows(self, allowed: Tensor) -> int:
         """How many rows a sample needs, not to miss rare ones that matter beside the error `allowed` (output)."""
         return 0

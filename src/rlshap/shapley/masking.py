@@ -50,12 +50,12 @@ class MaskingGame(Game):
         owner: np.ndarray,
         at_rows: Tensor | None = None,
     ) -> None:
-        self.model, self.narrow, self.spread = runner.model, runner.narrow, runner.spread
+        self.runner, self.model, self.narrow, self.spread = runner, runner.model, runner.narrow, runner.spread
         self.inputs, self.background, self.weights = states, background, weights
         self.context = states.shape[1] - background.shape[1]
         self.owner = np.pad(owner, (0, self.context), constant_values=-1)
         self.batch = max(1, min(runner.batch, CELLS // states.shape[1]))
-        self.shares, self.effort, self.states = runner.shares, runner.effort, len(states)
+        self.effort, self.states = runner.effort, len(states)
         self.room = max(2**14, min(self.room, 2**30 // max(1, self.effort)))  # so that threads finish together
         self.prediction = self.run(states)
         self.device, self.dtype = states.device, self.prediction.dtype
@@ -67,7 +67,7 @@ class MaskingGame(Game):
 
     def _part(self, rows: int) -> int:
         """The rows a call, such that calls are of about equal size."""
-        calls = max(-(-rows // self.batch), min(self.shares // self.states, rows // 400))
+        calls = max(-(-rows // self.batch), min(self.runner.shares // self.states, rows // 400))
         return -(-rows // calls)
 
     def _kept(self, masks: np.ndarray) -> Tensor:
@@ -122,7 +122,11 @@ class MaskingGame(Game):
         masks[count // 2 :] = ~masks[: count // 2]  # so each state meets every input both present and absent
         rows = rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights)
         probes = torch.cat([self.mixed(np.arange(count) % (count // 2) % self.states, masks, rows), self.inputs])
+        self.totals()  # the base comes from the whole model
         self.model, self.narrow = self.narrow(probes), None
+
+    def restore(self) -> None:
+        self.model = self.runner.model
 
     def draws_for_rare_rows(self, allowed: Tensor) -> int:
         """A kurtosis of k says that about one row in k carries the variance, and 8k draws all but surely meet it."""

@@ -62,6 +62,7 @@ def sample(
             tally = sampler.play_together(tally, pilot)
         sampler.play_alone(tally)
     except Enumerable:
+        game.restore()
         return exact(game, crew)
     return Estimate.of_stack(game, tally.stack, sampler.queries)
 
