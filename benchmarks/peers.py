@@ -80,7 +80,7 @@ def configurations(agent, background, states, options):
     function = onnx_function(policy.graph.model)
     # Centres × coalitions. Few features allow every coalition, and many centres are then the cheaper gain.
     few = [(size, budget) for size in (5, 10, 20, 50, 100, 200) for budget in (64, 128, 256)]
-    grid = few if width <= 8 else [(30, 300), (100, 300), (100, 1000), (300, 1000), (300, 2048)]
+    grid = few if width <= 8 else [(10, 200), (30, 300), (100, 300), (100, 1000), (300, 1000), (300, 2048)]
     centres = {size: timed(lambda: shap.kmeans(background, size, round_values=False)) for size in dict(grid)}
 
     def kernel(function, data, coalitions):
@@ -132,7 +132,7 @@ def measure(name, options):
     rows = []
     for tolerance in (TARGET, 1.5 * TARGET, 2.25 * TARGET):
         runs = []
-        while len(runs) < 5 and sum(seconds for _, seconds in runs) < 6:  # 16 states' error is itself noisy
+        while len(runs) < 5 and sum(seconds for _, seconds in runs) < 15:  # 16 states' error is itself noisy
             given = {"background": known["background"], "tolerance": tolerance, "seed": len(runs)}
             runs.append(timed(lambda: error(rlshap.explain(agent, states, **given).shap.values, known)))
         errors, seconds = np.transpose(runs)
@@ -165,7 +165,12 @@ def summary(table):
         seconds = rows.groupby("method").apply(seconds_at_target)
         ratios = seconds.drop(["rlshap", PAPER]) / seconds["rlshap"]
         line = {"agent": name, "seconds": default.seconds, "error": default.error, "at 0.01": seconds["rlshap"]}
-        line |= {"× Sampling": ratios["shap Sampling"], "best peer": ratios.idxmin(), "× best": ratios.min()}
+        line |= {
+            "× Sampling": ratios["shap Sampling"],
+            "best peer": ratios.idxmin(),
+            "its seconds": seconds[ratios.idxmin()],
+            "× best": ratios.min(),
+        }
         lines.append(line | {"× paper, plain": paper.seconds / default.seconds, "paper's error": paper.error})
     return pd.DataFrame(lines).set_index("agent")
 
@@ -180,7 +185,7 @@ def draw(table, path):
             points = frontier(table[(table.agent == name) & (table.method == method)])
             ax.loglog(points.seconds, points.error, marker=marker, markersize=13 if marker == "*" else 5, label=method)
         ax.axhline(TARGET, color="grey", linestyle=":")
-        ax.set(title=name, xlim=(0.3, 3e4), ylim=(3e-4, 0.15))
+        ax.set(title=name, xlim=(0.15, 3e4), ylim=(3e-4, 0.15))
     for ax in axes.flat[len(names) :]:
         ax.set_axis_off()
     figure.supxlabel("seconds for 1,000 states")

@@ -10,8 +10,8 @@ import numpy as np
 from common import load, machine, timed
 
 import rlshap
+from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.play import episode_seeds, play_conditions
-from rlshap.rollouts.steps import blindfold_for
 from rlshap.shapley.estimate import all_coalitions, shapley_matrix
 
 

@@ -228,11 +228,12 @@ def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
 
 
 def test_enumeration_that_takes_over_uses_the_whole_network(monkeypatch):
+    from rlshap.agents.functions import Finished
     from rlshap.agents.graphs import GraphFunction
 
     torch.manual_seed(0)
     network, narrowed = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []
-    monkeypatch.setattr(GraphFunction, "narrowed", lambda self, *_: narrowed.append(1) or (lambda x: 2 * self(x)))
+    monkeypatch.setattr(GraphFunction, "narrowed", lambda self, *_: narrowed.append(1) or Finished(self, np.negative))
     monkeypatch.setattr("rlshap.shapley.masking.NARROWING_EFFORT", -np.inf)
     states, background = normal(0, 20, 8), normal(1, 20, 8)
     automatic, exact = (

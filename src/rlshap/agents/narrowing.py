@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from rlshap.resources import Spread
 
-BLOCK = 16  # units that a matrix product computes at once: those nearest to firing fill up the last block
+BLOCK = 8  # units that a matrix product computes at once: those nearest to firing fill up the last block
 SPARE = 2  # of these are kept in any case
 
 

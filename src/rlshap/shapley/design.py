@@ -53,7 +53,9 @@ def draw_design(game: Game, pairs: int, rng: np.random.Generator) -> Design:
     strata = min(strata, len(weights))
     sizes = np.arange(1, players // 2 + 1)
     kernel = np.where(2 * sizes == players, 1, 2) / (sizes * (players - sizes))
-    counts = _allot(players, sizes, kernel, pairs / strata, repeat=not own_strata)
+    # Mixing more of a state and a row leaves more noise. A return is noisy at any size.
+    noise = np.sqrt(sizes * (players - sizes)) if game.stratified else 1
+    counts = _allot(players, sizes, kernel * noise, pairs / strata, repeat=not own_strata)
     parts = [_draw_size(players, int(s), n, strata, own_strata, rng) for s, n in zip(sizes, counts, strict=True)]
     masks, replicate, sign = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
     each = masks.shape[1]
@@ -70,9 +72,9 @@ def draw_design(game: Game, pairs: int, rng: np.random.Generator) -> Design:
     )
 
 
-def _allot(players: int, sizes: np.ndarray, kernel: np.ndarray, pairs: float, *, repeat: bool) -> list[int]:
-    """Pairs a stratum for each size, in proportion to the square root of its kernel mass (Neyman)."""
-    shares = np.sqrt(kernel * np.where(2 * sizes == players, 0.5, 1))
+def _allot(players: int, sizes: np.ndarray, mass: np.ndarray, pairs: float, *, repeat: bool) -> list[int]:
+    """Pairs a stratum for each size, in proportion to the square root of its kernel mass times its noise (Neyman)."""
+    shares = np.sqrt(mass * np.where(2 * sizes == players, 0.5, 1))
     counts = []
     for index, size in enumerate(sizes):
         wanted, available = pairs * shares[index] / shares[index:].sum(), pair_count(players, int(size))
