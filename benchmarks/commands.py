@@ -1,6 +1,8 @@
 """Whole commands and large jobs, each in a new process: time, peak memory and the forecast.
 
-python benchmarks/commands.py [PART ...]     parts: start, small, audit, size
+python benchmarks/commands.py [PART ...]     parts: start, small, size, audit
+
+A process inherits its parent's peak memory, so `audit`, which ends by running shap in this one, comes last.
 """
 
 import os
@@ -92,5 +94,5 @@ def size(scratch):
 if __name__ == "__main__":
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ["start", "small", "audit", "size"]:
+        for part in sys.argv[1:] or ["start", "small", "size", "audit"]:
             globals()[part](scratch)

@@ -19,7 +19,7 @@ from rlshap.shapley.sharing import Lineage, trace_lineage
 
 # A design of n pairs is worth n ** gain, because more pairs buy finer strata. What they remove is
 # mostly common to all states, so innovations gain less.
-GAIN, SHARED_GAIN = 1.2, 1.05
+GAIN, SHARED_GAIN = 1.25, 1.05
 LEAST = 5  # pairs a player in any design
 PILOT = 80  # pairs a state, at least
 FIRST = 3072  # pairs in the pilots of all states, at least
