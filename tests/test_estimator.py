@@ -218,7 +218,7 @@ def test_a_rule_that_fires_in_one_row_of_500_is_not_missed(seed):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
     states, background = normal(0, count, 12), normal(1, 3000, 12)
-    states[0, :4], background[:30, 4] = 9, 9
+    states[:5, :4], background[:150, 4] = 9, 9
 
     def function(x):
         return np.where((x[:, :5] == 9).all(1), bad, np.tanh(x).prod(1) + np.sin(3 * x[:, 5] * x[:, 6]))

@@ -145,9 +145,10 @@ def test_interactions_agree_with_shapiq():
 
 def test_sampled_action_interactions_cover_the_exact_ones():
     function, states, background = Polynomial(8, 1), normal(0, 6, 8), normal(1, 200, 8)
-    exact, sampled = (
-        rlshap.interactions(function, states, background=background, evaluations=count) for count in (2**16, 2**13)
-    )
+    exact, covered = rlshap.interactions(function, states, background=background), []
+    for seed in range(6):  # all states share one design's luck
+        sampled = rlshap.interactions(function, states, background=background, evaluations=2**13, seed=seed)
+        covered.append((abs(sampled.interaction - exact.interaction) <= 1.96 * sampled.stderr).mean())
     assert (exact.method, sampled.method) == ("exact", "sampled")
-    assert 0.92 < (abs(sampled.interaction - exact.interaction) <= 1.96 * sampled.stderr).mean() < 0.995
+    assert 0.92 < np.mean(covered) < 0.995
     np.testing.assert_allclose(sampled.unexplained, exact.unexplained, atol=0.1)

@@ -23,7 +23,7 @@ def block_variance(
     if len(members) < 2:
         return np.zeros(game.players)
     steps = game.players + 1
-    walks = max(12, queries // (steps * len(members)), min(game.states, 32))
+    walks = max(16, max(queries, 2048) // (steps * len(members)))
     states = rng.permutation(max(walks, game.states))[:walks] % game.states
     places = rng.permuted(np.tile(np.arange(game.players), (walks, 1)), axis=1)
     quantiles = (np.arange(walks) + rng.random(walks)) / walks
