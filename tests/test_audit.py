@@ -79,6 +79,16 @@ def test_a_sample_as_large_as_the_pool_has_the_error_of_the_pool():
     np.testing.assert_allclose(sampled, whole)
 
 
+def test_batches_of_similar_states_do_not_inflate_the_error_of_the_background():
+    rows = np.repeat(toys.normal(0, 10, 2), 30, axis=0)
+    states = 4 * np.vstack([toys.normal(1, 2048, 2), -toys.normal(1, 2048, 2)]) + rows.mean(0)
+    both, one_side = (
+        rlshap.explain(lambda x: x.sum(1), some, background=rows).background_error[0]
+        for some in (states, states[states[:, 0] > rows[:, 0].mean()])
+    )
+    assert both < one_side / 4  # a shift of the background raises half of the |φ| and lowers the others
+
+
 def test_another_environment_of_the_same_shape_stops_the_run(public, tmp_path):
     agent = rlshap.load_agent(public / "agents/ppo/LunarLanderContinuous-v2_1", env="Swimmer-v4")
     with pytest.raises(rlshap.SetupError, match="trained on LunarLanderContinuous-v2"):

@@ -3,6 +3,7 @@
 import inspect
 import io
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -172,7 +173,7 @@ def _load_sb3(
 
 
 def _task(env: str) -> str:
-    return env.rpartition(":")[2].rpartition("-v")[0]
+    return re.sub(r"^.*:|-v\d+$", "", env)
 
 
 def _load_foreign(

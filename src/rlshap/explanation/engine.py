@@ -19,7 +19,7 @@ from rlshap.resources import Arrays
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.design import REPLICATES
 from rlshap.shapley.estimate import Crew, Estimate, exact, kernel_shap
-from rlshap.shapley.influence import block_variance
+from rlshap.shapley.influence import MOST_BLOCKS, block_shifts, block_variance
 from rlshap.shapley.masking import ConditionalGame, MaskingGame, Model
 from rlshap.shapley.sampling import sample
 from rlshap.shapley.strata import order_rows, similar_together
@@ -27,6 +27,7 @@ from rlshap.shapley.strata import order_rows, similar_together
 METHODS = ("auto", "exact", "kernel")
 MOST_STATES = 1024  # in a batch; they share their work
 STACK_CELLS = 2**24
+REVISION = 2  # of what a batch returns; stored batches of another are computed again
 
 
 @dataclass(frozen=True)
@@ -77,12 +78,13 @@ class Problem:
         parts = np.array_split(order, count)
         batches = [Batch(index, states[part]) for index, part in enumerate(parts)]
         known = identity, self.background, self.weights, self.owner, self.unit, self.seed, self.tolerance, self.method
-        results = run_tasks(self, batches, label="Explaining", identity=known, threaded=True)
+        results = run_tasks(self, batches, label="Explaining", identity=(known, REVISION), threaded=True)
         joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
         joined |= {key: joined[key][np.argsort(order)] for key in ("shap", "stderr", "base", "prediction")}
         share = np.array([len(part) for part in parts]) / len(states)
-        # Batches have designs of their own, but one background.
-        return joined | {"estimator": share**2 @ joined["estimator"], "background": share @ joined["background"]}
+        # Batches have designs of their own, but one background, whose shifts may cancel between them.
+        shifts, noise = np.tensordot(share, joined.pop("shifts"), 1), np.tensordot(share**2, joined.pop("noise"), 1)
+        return joined | {"estimator": share**2 @ joined["estimator"], "background": block_variance(shifts, noise)}
 
     def __call__(self, batch: Batch) -> Arrays:
         return self.solve_batch(batch.index, batch.states)
@@ -92,21 +94,23 @@ class Problem:
         live = self._live(states)
         features, outputs = len(live), len(self.unit)
         shap, stderr = np.zeros((2, len(states), features, outputs))
-        variances = np.zeros((2, 1, features))
+        blocks = min(MOST_BLOCKS, len(np.unique(self.episodes.blocks))) if self.episodes else 1
+        variance, (shifts, noise) = np.zeros((1, features)), np.zeros((2, 1, blocks, features))
         with self.playing(states, live) as (game, crew):
             estimate = self._estimate(game, rng, crew) if live.any() else None
             if estimate:
                 shap[:, live], stderr[:, live] = estimate.values.cpu().numpy(), estimate.stderr.cpu().numpy()
                 if not np.isfinite(shap + stderr).all():
                     raise not_finite()
-                variances[:, 0, live] = self._importance_variances(game, states, live, estimate, rng)
+                found = self._importance_errors(game, states, live, estimate, rng)
+                variance[0, live], shifts[0][:, live], noise[0][:, live] = found
             base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
             crew.report(1)
         counts = {
             "evaluations": np.array([estimate.queries if estimate else 0]),
             "exact": np.array([not estimate or estimate.exact]),
         }
-        errors = {"estimator": variances[0], "background": variances[1]}
+        errors = {"estimator": variance, "shifts": shifts, "noise": noise}
         return {"shap": shap, "stderr": stderr, "base": base, "prediction": prediction} | counts | errors
 
     def _live(self, states: np.ndarray) -> np.ndarray:
@@ -124,19 +128,20 @@ class Problem:
             game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget
         )
 
-    def _importance_variances(
+    def _importance_errors(
         self, game: MaskingGame, states: np.ndarray, live: np.ndarray, estimate: Estimate, rng: np.random.Generator
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, ...]:
+        """For Eq. 4: the estimator's variance, and the background's `block_shifts`."""
         slope = estimate.values.sign() / estimate.values.new_tensor(self.unit * len(self.unit))
         replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
-        variances = [replicates.square().sum(0).cpu().numpy(), np.zeros(live.sum())]
-        if self.episodes:
-            pool = self.episodes.problem
-            same = pool.background is self.background
-            with nullcontext((game, None)) if same else pool.playing(states, live) as (game, _):
-                blocks = self.episodes.blocks[self.order if same else pool.order]
-                variances[1] = block_variance(game, slope, blocks, min(estimate.queries // 32, 2**18), rng)
-        return np.array(variances)
+        variance = replicates.square().sum(0).cpu().numpy()
+        if not self.episodes:
+            return variance, np.zeros_like(variance), np.zeros_like(variance)
+        pool = self.episodes.problem
+        same = pool.background is self.background
+        with nullcontext((game, None)) if same else pool.playing(states, live) as (game, _):
+            blocks = self.episodes.blocks[self.order if same else pool.order]
+            return variance, *block_shifts(game, slope, blocks, min(estimate.queries // 32, 2**18), rng)
 
     @contextmanager
     def playing(self, states: np.ndarray, live: np.ndarray | None = None) -> Iterator[tuple[MaskingGame, Crew]]:

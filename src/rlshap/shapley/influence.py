@@ -10,18 +10,18 @@ from rlshap.shapley.masking import CELLS, MaskingGame
 MOST_BLOCKS = 20
 
 
-def block_variance(
+def block_shifts(
     game: MaskingGame, weights: Tensor, blocks: np.ndarray, queries: int, rng: np.random.Generator
-) -> np.ndarray:
-    """The variance of mean_state Σ_output weights · φ, for each player, had other blocks been drawn.
+) -> tuple[np.ndarray, np.ndarray]:
+    """How each block shifts mean_state Σ_output weights · φ, and the variance of measuring that: (block, player).
 
     `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same
-    states and feature orders; the walks' own noise is judged by successive differences, and taken out.
+    states and feature orders; the walks' own noise is judged by successive differences.
     """
     members = members_of(blocks)
     members = [np.concatenate(members[start::MOST_BLOCKS]) for start in range(min(len(members), MOST_BLOCKS))]
     if len(members) < 2:
-        return np.zeros(game.players)
+        return np.zeros((1, game.players)), np.zeros((1, game.players))
     steps = game.players + 1
     walks = max(16, max(queries, 2048) // (steps * len(members)))
     states = rng.permutation(max(walks, game.states))[:walks] % game.states
@@ -38,5 +38,9 @@ def block_variance(
         effects[:, part] = (gains.take_along_dim(back, 2) * weights[states[part]]).sum(3).cpu().numpy()
     share = np.array([len(rows) for rows in members]) / len(blocks)
     deviations = share[:, None, None] * (effects - np.tensordot(share, effects, 1))
-    excess = deviations.mean(1) ** 2 - (np.diff(deviations, axis=1) ** 2).mean(1) / (2 * walks)
-    return np.maximum(excess.sum(0), 0) * len(members) / (len(members) - 1)
+    return deviations.mean(1), (np.diff(deviations, axis=1) ** 2).mean(1) / (2 * walks)
+
+
+def block_variance(shifts: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The variance for each player, had other blocks been drawn."""
+    return np.maximum((shifts**2 - noise).sum(0), 0) * len(shifts) / max(1, len(shifts) - 1)
