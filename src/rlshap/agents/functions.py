@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,10 +30,6 @@ class Function(ABC):
     def effort(self) -> int:
         """Roughly what a row costs, in multiplications. It is never timed, because it steers the sampling."""
         return 50_000
-
-    def original(self, rows: np.ndarray) -> np.ndarray:
-        """The same outputs without any tuning."""
-        return self(rows)
 
     def tune(self, rows: np.ndarray) -> None:  # noqa: B027
         """Prepare a faster forward pass, and keep it only if it agrees with the original on these rows."""
@@ -83,11 +79,10 @@ def blaming_the_policy(rows: np.ndarray) -> Iterator[None]:
 
 
 @dataclass
-class Finished(Function):
-    """A function, then `finish`: indexing and clipping that work on arrays and on tensors."""
+class Around(Function):
+    """Cheap work around another function, which decides how it may be run."""
 
     inner: Function
-    finish: Callable[[Any], Any]
 
     def __post_init__(self) -> None:
         self.dtype, self.batch = self.inner.dtype, self.inner.batch
@@ -104,17 +99,24 @@ class Finished(Function):
     def effort(self) -> int:
         return self.inner.effort
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.finish(self.inner(rows))
-
-    def original(self, rows: np.ndarray) -> np.ndarray:
-        return self.finish(self.inner.original(rows))
+    def inner_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows
 
     def tune(self, rows: np.ndarray) -> None:
-        self.inner.tune(rows)
+        self.inner.tune(self.inner_rows(rows))
 
     def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
-        return Finished(self.inner.narrowed(probes, spread), self.finish)
+        return replace(self, inner=self.inner.narrowed(self.inner_rows(probes), spread))
+
+
+@dataclass
+class Finished(Around):
+    """A function, then `finish`: indexing and clipping that work on arrays and on tensors."""
+
+    finish: Callable[[Any], Any]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.finish(self.inner(rows))
 
     def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
         inner = self.inner.on_gpu(device)

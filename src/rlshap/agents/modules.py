@@ -91,6 +91,7 @@ class TorchFunction(Function):
         return self.graph(rows) if self.graph else self.original(rows)
 
     def original(self, rows: np.ndarray) -> np.ndarray:
+        """The outputs of the module itself."""
         with blaming_the_policy(rows), torch.no_grad():
             return self.module(torch.from_numpy(np.array(rows, self.dtype))).numpy()
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from rlshap.agents.actions import Actions
 from rlshap.agents.agent import Agent
-from rlshap.agents.functions import Function
+from rlshap.agents.functions import Around, Function
 from rlshap.errors import check_choice
-from rlshap.resources import Spread
 
 DESCRIPTIONS = {
     "action": "the executed actions",
@@ -46,33 +45,18 @@ def target_of(agent: Agent, name: str | None) -> Target:
     return Target(name, agent.targets[name], ("value",) if name == "value" else agent.output_names)
 
 
-class Margin(Function):
-    """The last inputs say which action was chosen in the real state; that choice is held fixed."""
+@dataclass
+class Margin(Around):
+    """Of the scores `inner`. The last inputs say which action was chosen in the real state; that is held fixed."""
 
-    def __init__(self, scores: Function, actions: Actions, probabilities: bool) -> None:
-        self.scores, self.actions, self.probabilities = scores, actions, probabilities
-        self.dtype, self.batch = scores.dtype, scores.batch
+    actions: Actions
+    probabilities: bool
 
-    @property
-    def thread_safe(self) -> bool:  # type: ignore[override]
-        return self.scores.thread_safe
-
-    @property
-    def narrows(self) -> bool:  # type: ignore[override]
-        return self.scores.narrows
-
-    @property
-    def effort(self) -> int:
-        return self.scores.effort
-
-    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
-        return Margin(self.scores.narrowed(probes[:, : -self.actions.count], spread), self.actions, self.probabilities)
-
-    def tune(self, rows: np.ndarray) -> None:
-        self.scores.tune(rows[:, : -self.actions.count])
+    def inner_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, : -self.actions.count]
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scores, chosen = self.scores(rows[:, : -self.actions.count]), rows[:, -self.actions.count :]
+        scores, chosen = self.inner(self.inner_rows(rows)), rows[:, -self.actions.count :]
         if self.actions.kind == "multibinary":
             return (2 * scores - 1 if self.probabilities else scores) * (2 * chosen - 1)
         margins = []
