@@ -24,7 +24,7 @@ from gpu import captum_values
 from peer_tools import first_states, onnx_function
 
 import rlshap
-from rlshap.agents.load import DEMO
+from rlshap.loaders.load import DEMO
 
 TARGET = 0.01
 PAPER = "shap Kernel, sampled"

@@ -39,7 +39,7 @@ def test_all_studies_use_the_groups_and_the_removal_of_the_explanation(tmp_path,
 
 
 def test_a_sampling_agent_samples_in_the_background_study_but_not_in_its_own_check(tmp_path, small, monkeypatch):
-    from rlshap.studies import background
+    from rlshap.studies.policy import background
 
     agent, asked = rlshap.load_agent("demo"), []
     monkeypatch.setattr(

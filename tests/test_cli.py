@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import rlshap
-from rlshap.agents.load import DEMO
+from rlshap.loaders.load import DEMO
 
 TOY = ["toys:relay", "--env", "toys:weighted"]
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from toys import normal
 
 import rlshap
-from rlshap.agents.load import DEMO
+from rlshap.loaders.load import DEMO
 
 damages = st.tuples(st.sampled_from(["cut", "change", "drop"]), st.integers(0, 2**32))
 ROWS = normal(0, 20, 11)
@@ -86,6 +86,6 @@ def test_run_folders(tmp_path_factory, deep_run, damage, name):
 
 
 def test_a_checkpoint_past_the_limit_is_refused_before_it_is_unpacked(monkeypatch):
-    monkeypatch.setattr("rlshap.agents.checkpoints.MOST_BYTES", 1000)
+    monkeypatch.setattr("rlshap.loaders.sb3.checkpoints.MOST_BYTES", 1000)
     with pytest.raises(rlshap.RlshapError, match="limit is 1,000"):
         rlshap.load_agent(DEMO)

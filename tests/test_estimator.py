@@ -228,8 +228,8 @@ def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
 
 
 def test_enumeration_that_takes_over_uses_the_whole_network(monkeypatch):
-    from rlshap.agents.functions import Finished
-    from rlshap.agents.graphs import GraphFunction
+    from rlshap.runtime.functions import Finished
+    from rlshap.runtime.graphs import GraphFunction
 
     torch.manual_seed(0)
     network, narrowed = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []

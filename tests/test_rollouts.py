@@ -5,7 +5,7 @@ from toys import Toy, relay, toy_agent
 
 import rlshap
 from rlshap import RlshapError
-from rlshap.agents.load import DEMO
+from rlshap.loaders.load import DEMO
 
 
 def test_episodes_equal_a_plain_loop_on_their_seeds():

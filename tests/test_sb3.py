@@ -342,7 +342,7 @@ def test_the_zoos_wrappers_and_arguments_are_applied(tmp_path):
 
 def test_a_hub_id_opens_the_hubs_layout(tmp_path, monkeypatch):
     hub = pytest.importorskip("huggingface_hub")
-    from rlshap.agents.load import DEMO
+    from rlshap.loaders.load import DEMO
 
     shutil.copy(DEMO / "Hopper-v4.zip", tmp_path / "trpo-Hopper-v4.zip")
     shutil.copy(DEMO / "Hopper-v4" / "vecnormalize.pkl", tmp_path / "vec_normalize.pkl")

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from toys import Polynomial, normal, toy_agent
 
 import rlshap
-from rlshap.studies.agreement import is_bimodal
+from rlshap.studies.closed_loop.agreement import is_bimodal
 
 WEIGHTS = np.array([3.0, 1.0, 0.0])
 

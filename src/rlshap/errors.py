@@ -78,3 +78,10 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 def check_share(value: object) -> None:
     if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
         raise RlshapError(f"share is {value!r}. Give a fraction of at most 1, such as 0.95.")
+
+
+def untrusted(name: str) -> RlshapError:
+    return RlshapError(
+        f"This agent needs its author's code: {name}. Loading it would run that code. If you trust it, make "
+        "the module importable and pass --trust-code (trust_code=True)."
+    )

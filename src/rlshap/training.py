@@ -59,7 +59,7 @@ class Recipe:
             settings["n_timesteps"] = steps
         if zeroed:
             inner = settings.get("env_wrapper") or []
-            zeroing = {"rlshap.agents.wrappers.ZeroFeatures": {"columns": [int(column) for column in zeroed]}}
+            zeroing = {"rlshap.simulators.wrappers.ZeroFeatures": {"columns": [int(column) for column in zeroed]}}
             settings["env_wrapper"] = [*(inner if isinstance(inner, list) else [inner]), zeroing]
         return cls(json.dumps({"algorithm": algorithm, "env": env, "seed": seed, **settings}, indent=1, sort_keys=True))
 

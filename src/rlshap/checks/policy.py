@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.functions import Function, agree
-from rlshap.agents.modules import probing
+from rlshap.agent import Agent
 from rlshap.checks.verdicts import Verdict
 from rlshap.errors import RlshapError
 from rlshap.rollouts.steps import Steps
+from rlshap.runtime.functions import Function, agree
+from rlshap.runtime.modules import probing
 
 REPLAY_TOLERANCE = 0.02  # of an action's standard deviation; logs are often rounded
 FAR = 8  # standard deviations

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.groups import MOST_FEATURES, resolve_groups
+from rlshap.agent import Agent
 from rlshap.checks.policy import FIND_STATISTICS, check_policy, mixed_rows, unfamiliar_last_input
 from rlshap.checks.verdicts import Verdict, as_dataset
 from rlshap.errors import RlshapError
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.play import episode_seeds, play, repeats_itself
 from rlshap.rollouts.steps import agent_and_steps, as_steps
+from rlshap.spaces.groups import MOST_FEATURES, resolve_groups
 
 MOST_STEPS = 200_000
 CLOSED_LOOP = ("environment repeats", "beats random play", "near training return", "sampling gap")

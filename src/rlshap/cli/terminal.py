@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlshap.progress import duration
+from rlshap.execution.progress import duration
 
 COLOURS = {"holds": "green", "doubtful": "yellow", "fails": "bold red", "not run": "dim"}
 MOST_ROWS = 30

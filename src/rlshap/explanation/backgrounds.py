@@ -4,8 +4,8 @@ import warnings
 
 import numpy as np
 
-from rlshap.agents.groups import typical_row
 from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.spaces.groups import typical_row
 
 REDUCTIONS = ("sample", "kmeans")
 

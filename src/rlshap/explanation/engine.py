@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rlshap.agents.functions import Function
-from rlshap.agents.modules import torch_threads
 from rlshap.errors import RlshapError
+from rlshap.execution.parallel import run_tasks
+from rlshap.execution.progress import advancer
+from rlshap.execution.resources import Arrays
 from rlshap.explanation.hardware import placed
-from rlshap.parallel import run_tasks
-from rlshap.progress import advancer
-from rlshap.resources import Arrays
+from rlshap.runtime.functions import Function
+from rlshap.runtime.modules import torch_threads
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.design import REPLICATES
 from rlshap.shapley.estimate import Crew, Estimate, exact, kernel_shap

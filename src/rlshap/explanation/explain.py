@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.groups import discrete_inputs
 from rlshap.errors import RlshapWarning, check_choice, check_positive
+from rlshap.execution.resources import compute
 from rlshap.explanation.backgrounds import check_reduction, reduce_rows
 from rlshap.explanation.engine import METHODS, Problem, Sampled
 from rlshap.explanation.question import Question, pose
 from rlshap.explanation.targets import DESCRIPTIONS
-from rlshap.resources import compute
+from rlshap.spaces.groups import discrete_inputs
 
 
 def explain(

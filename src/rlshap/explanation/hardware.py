@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rlshap.agents.functions import Function
-from rlshap.agents.modules import torch_threads
 from rlshap.errors import RlshapError
-from rlshap.resources import on_threads, resources
+from rlshap.execution.resources import on_threads, resources
+from rlshap.runtime.functions import Function
+from rlshap.runtime.modules import torch_threads
 from rlshap.shapley.masking import Model, Runner
 
 GPU_BATCH = 2**20

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.groups import Groups, discrete_inputs, resolve_groups
+from rlshap.agent import Agent
 from rlshap.checks.policy import check_policy, mixed_rows
 from rlshap.checks.verdicts import Verdict, enforce
 from rlshap.errors import RlshapError, check_choice, check_count, check_seed
@@ -15,6 +14,7 @@ from rlshap.explanation.engine import Problem, not_finite
 from rlshap.explanation.targets import Target, target_of
 from rlshap.rollouts.steps import Steps, agent_and_steps, as_steps
 from rlshap.shapley.conditional import REMOVALS, Mixture
+from rlshap.spaces.groups import Groups, discrete_inputs, resolve_groups
 
 MOST_VALUES = 2**29  # states × features × outputs
 QUIET = 0.05  # an output that moves less than this share of what mixing moves it is practically constant

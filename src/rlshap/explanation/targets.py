@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.agent import Agent
-from rlshap.agents.functions import Around, Function
+from rlshap.agent import Agent
 from rlshap.errors import check_choice
+from rlshap.runtime.functions import Around, Function
+from rlshap.spaces.actions import Actions
 
 DESCRIPTIONS = {
     "action": "the executed actions",

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.checks.setup import run_checks
 from rlshap.checks.verdicts import Verdict, as_dataset, enforce
 from rlshap.errors import NotApplicable, RlshapError, RlshapWarning, require
+from rlshap.execution.hashing import fingerprint
+from rlshap.execution.resources import compute
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import pose
-from rlshap.hashing import fingerprint
 from rlshap.jobs.films import film
 from rlshap.jobs.identity import call_text, check_unchanged, data_section, identity_of, probes
 from rlshap.jobs.plan import Inputs, Settings, steps
 from rlshap.logs.read import read_log
-from rlshap.resources import compute
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import agent_and_steps
 from rlshap.runs.folder import Run, claim, open_run, writing

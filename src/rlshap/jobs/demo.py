@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rlshap.agents.load import DEMO, load_agent
 from rlshap.jobs.audit import run_job
 from rlshap.jobs.plan import Settings
+from rlshap.loaders.load import DEMO, load_agent
 from rlshap.runs.folder import Run
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 
 from rlshap.errors import RlshapError
+from rlshap.execution.progress import announce
 from rlshap.jobs.plan import Inputs, Settings, reference_of
-from rlshap.progress import announce
 from rlshap.rollouts.play import policy_name
 from rlshap.rollouts.video import record_videos, still_frames
 from rlshap.runs.folder import RunWriter

@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 
 import rlshap
+from rlshap.execution.resources import compute, resources
 from rlshap.explanation.engine import MOST_STATES
 from rlshap.jobs.plan import Inputs, Settings, steps
-from rlshap.resources import compute, resources
 from rlshap.rollouts.steps import as_steps
-from rlshap.studies.background import budget_for
-from rlshap.studies.returns import EPISODES_PER_FEATURE
+from rlshap.studies.closed_loop.returns import EPISODES_PER_FEATURE
+from rlshap.studies.policy.background import budget_for
 
 BASE_BYTES = 800e6  # the libraries, and one batch's working memory
 SHARING = 0.3  # a state costs about n ** −SHARING of its lone cost in a batch of n

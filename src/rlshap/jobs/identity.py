@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.functions import agree
+from rlshap.agent import Agent
 from rlshap.checks.policy import mixed_rows
 from rlshap.errors import RlshapError
-from rlshap.hashing import fingerprint
+from rlshap.execution.hashing import fingerprint
 from rlshap.jobs.plan import Inputs, Settings
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import as_steps
 from rlshap.runs.folder import Run
+from rlshap.runtime.functions import agree
 
 CELLS = 2**14  # of the stored probes
 STEPS = 30  # of a replayed episode; later, rounding on another machine could have grown

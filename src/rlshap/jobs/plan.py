@@ -9,13 +9,14 @@ import numpy as np
 import xarray as xr
 
 import rlshap
-from rlshap.agents.agent import Agent
-from rlshap.agents.groups import Groups
+from rlshap.agent import Agent
 from rlshap.errors import check_choice, check_count, check_positive, check_seed, check_share
 from rlshap.explanation.backgrounds import check_reduction
 from rlshap.explanation.engine import METHODS
 from rlshap.shapley.conditional import REMOVALS, obstacle
-from rlshap.studies import background, interactions, returns
+from rlshap.spaces.groups import Groups
+from rlshap.studies.closed_loop import returns
+from rlshap.studies.policy import background, interactions
 
 Results = Mapping[str, xr.Dataset]
 

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 
 from rlshap import plots
-from rlshap.agents.agent import Agent
-from rlshap.agents.load import load_agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_choice
+from rlshap.execution.progress import announce
+from rlshap.execution.resources import compute
 from rlshap.jobs.audit import run_job
 from rlshap.jobs.identity import call_text
 from rlshap.jobs.paper import PAPER, claims, table_1, table_2
 from rlshap.jobs.plan import Settings
 from rlshap.jobs.retrain import retrain
+from rlshap.loaders.load import load_agent
 from rlshap.plots.theme import detached, panels
-from rlshap.progress import announce
 from rlshap.report.figures import save_figure
-from rlshap.resources import compute
 from rlshap.rollouts.video import still_frames
 from rlshap.runs.files import write_csv
 from rlshap.runs.folder import Run

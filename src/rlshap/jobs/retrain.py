@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.load import load_agent
 from rlshap.errors import RlshapError, check_count
+from rlshap.execution.parallel import run_tasks
+from rlshap.execution.progress import announce, duration
+from rlshap.execution.resources import Arrays, compute, resources
 from rlshap.jobs.identity import call_text
-from rlshap.parallel import run_tasks
-from rlshap.progress import announce, duration
+from rlshap.loaders.load import load_agent
 from rlshap.report.page import write_report
-from rlshap.resources import Arrays, compute, resources
 from rlshap.runs.folder import Run, open_run, writing
-from rlshap.studies.retraining import retrained_returns
+from rlshap.studies.across_runs.retraining import retrained_returns
 from rlshap.training import Recipe
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.layout import Layout
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, reading
 from rlshap.logs.arrays import is_minari, read_minari, read_numpy, read_parquet
 from rlshap.logs.delimited import read_delimited
 from rlshap.logs.tables import Table, Wanted
+from rlshap.spaces.layout import Layout
 
 MOST_BYTES = 2**32
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.layout import checked_names
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError
+from rlshap.execution.progress import announce
 from rlshap.logs.arrays import ENDS, EPISODES, episodes_from_ends
-from rlshap.progress import announce
+from rlshap.spaces.layout import checked_names
 
 ACTION = re.compile(r"(action|act)s?([_ .\[]+\w+\]?|\d+)?|a_?\d+")
 BOOKKEEPING = re.compile(rf"|unnamed: ?\d+|index|#|steps?|time_?step|timestamp|date(time)?|rewards?|{'|'.join(ENDS)}")

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from rlshap.plots.labels import label_points
 from rlshap.plots.theme import BLUE, GREEN, GREY, ORANGE, RED, TOP, label_rows, panel, row_height, themed
-from rlshap.studies.agreement import agreement
+from rlshap.studies.closed_loop.agreement import agreement
 
 BASELINES = (("full_return", "all features", GREEN, "-."), ("random_return", "random actions", GREY, "--"))
 

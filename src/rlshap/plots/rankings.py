@@ -25,7 +25,7 @@ from rlshap.plots.theme import (
     themed,
     whiskers,
 )
-from rlshap.studies.agreement import agreement
+from rlshap.studies.closed_loop.agreement import agreement
 
 BARS: Any = {"height": 0.68, "error_kw": {"elinewidth": 1, "capsize": 1.5, "ecolor": "#222222"}}
 IMPORTANCE = "SHAP importance (mean |φ| / σ of the output)"

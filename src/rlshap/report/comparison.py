@@ -14,7 +14,7 @@ from rlshap.report.parts import Exhibit, Section
 from rlshap.report.trust import trust
 from rlshap.report.wording import listed, rounded, where, with_range
 from rlshap.runs.folder import open_run
-from rlshap.studies.comparison import compare
+from rlshap.studies.across_runs.comparison import compare
 
 
 def write_comparison(folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str]) -> tuple[Path, list[str]]:

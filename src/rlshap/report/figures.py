@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.parallel import run_tasks
+from rlshap.execution.parallel import run_tasks
+from rlshap.execution.resources import Arrays, at_home
 from rlshap.plots.theme import detached
 from rlshap.report.parts import Exhibit
-from rlshap.resources import Arrays, at_home
 from rlshap.runs.files import replacing, write_csv
 
 DPI = 150

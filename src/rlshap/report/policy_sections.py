@@ -9,7 +9,7 @@ from rlshap.report import wording
 from rlshap.report.parts import Exhibit, Section, records
 from rlshap.report.wording import interval, with_range
 from rlshap.runs.folder import Run
-from rlshap.studies.comparison import compare
+from rlshap.studies.across_runs.comparison import compare
 
 
 def ranking_table(run: Run) -> list[list[str]]:

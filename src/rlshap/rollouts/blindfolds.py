@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.groups import discrete_inputs, resolve_groups, typical_row
+from rlshap.agent import Agent
 from rlshap.errors import check_choice
 from rlshap.rollouts.loop import Blindfold
 from rlshap.rollouts.play import check_playable
 from rlshap.rollouts.steps import agent_and_steps
 from rlshap.shapley.conditional import REMOVALS, Mixture
+from rlshap.spaces.groups import discrete_inputs, resolve_groups, typical_row
 
 PROTOCOLS = ("default", "paper")
 

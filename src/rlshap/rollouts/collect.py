@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
-from rlshap.resources import compute
+from rlshap.agent import Agent
+from rlshap.execution.resources import compute
 from rlshap.rollouts.play import check_playable, episode_seeds, play, policy_name
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.rollouts.loop import Blindfold
 from rlshap.rollouts.play import play
 from rlshap.shapley.games import Game, Play

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.agents.agent import Actor
-from rlshap.agents.environments import EnvMaker
-from rlshap.agents.groups import Groups
+from rlshap.agent import Actor
 from rlshap.errors import RlshapError
-from rlshap.resources import Arrays
+from rlshap.execution.resources import Arrays
 from rlshap.shapley.conditional import Mixture
+from rlshap.simulators.environments import EnvMaker
+from rlshap.spaces.groups import Groups
 
 SLOTS = 16  # episodes that are stepped together
 MOST_STEPS = 100_000  # of an episode in an environment without a time limit

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_seed
-from rlshap.parallel import run_tasks, workers_are_up
-from rlshap.resources import Arrays
+from rlshap.execution.parallel import run_tasks, workers_are_up
+from rlshap.execution.resources import Arrays
 from rlshap.rollouts.loop import Blindfold, Episodes, Stage
 
 MOST_EPISODES = 10**6

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rlshap.agents.agent import Agent
-from rlshap.agents.load import as_agent
+from rlshap.agent import Agent
 from rlshap.blocks import stretches
 from rlshap.errors import RlshapError
+from rlshap.loaders.load import as_agent
 
 MOST_ROWS = 20_000_000
 

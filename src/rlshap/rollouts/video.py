@@ -14,9 +14,9 @@ import loky
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_count, require
-from rlshap.parallel import ONE_THREAD
+from rlshap.execution.parallel import ONE_THREAD
 from rlshap.results import result_of
 from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.loop import Episodes, Playing, Stage

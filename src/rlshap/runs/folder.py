@@ -16,7 +16,7 @@ import filelock
 import xarray as xr
 
 from rlshap.errors import RlshapError
-from rlshap.resources import compute
+from rlshap.execution.resources import compute
 from rlshap.runs.files import PARTIAL, replacing, sha256, write_text
 from rlshap.runs.tasks import TaskStore
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlshap.resources import Arrays
+from rlshap.execution.resources import Arrays
 from rlshap.runs.files import replacing
 
 

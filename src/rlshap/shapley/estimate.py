@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rlshap.errors import RlshapError
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
 from rlshap.shapley.design import draw_design
 from rlshap.shapley.games import Averaged, Game
 from rlshap.shapley.regression import Regression

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.games import Game, Play
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
 from rlshap.shapley.budgets import plan_budgets
 
 MOST_PARENTS = 32

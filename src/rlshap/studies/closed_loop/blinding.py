@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_choice, check_seed
-from rlshap.resources import compute
+from rlshap.execution.resources import compute
 from rlshap.rollouts.blindfolds import PROTOCOLS, blindfold_for
 from rlshap.rollouts.loop import Blindfold
 from rlshap.rollouts.play import episode_seeds, play, play_conditions, policy_name, repeats_itself

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.rollouts.play import episode_seeds, play
 
 

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.groups import discrete_inputs
 from rlshap.blocks import members_of
 from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.execution.parallel import run_tasks
+from rlshap.execution.progress import bar
+from rlshap.execution.resources import Arrays, resources
 from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
 from rlshap.explanation.engine import Problem
 from rlshap.explanation.question import Question, pose
-from rlshap.parallel import run_tasks
-from rlshap.progress import bar
-from rlshap.resources import Arrays, resources
 from rlshap.rollouts.blindfolds import PROTOCOLS
 from rlshap.rollouts.collect import collect
 from rlshap.rollouts.steps import as_steps
+from rlshap.spaces.groups import discrete_inputs
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import NotApplicable, check_count, check_share
 from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.play import episode_seeds, play, play_conditions, policy_name

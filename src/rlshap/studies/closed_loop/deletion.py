@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_count
 from rlshap.results import aligned
 from rlshap.rollouts.blindfolds import blindfold_for

@@ -17,9 +17,9 @@ import cloudpickle
 import loky
 
 from rlshap.errors import RlshapError
-from rlshap.hashing import fingerprint
-from rlshap.progress import bar
-from rlshap.resources import Arrays, compute, resources
+from rlshap.execution.hashing import fingerprint
+from rlshap.execution.progress import bar
+from rlshap.execution.resources import Arrays, compute, resources
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 IDLE = 30  # seconds after which workers leave

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from rlshap.agents.functions import agree
-from rlshap.agents.graphs import GraphFunction, open_session
 from rlshap.errors import RlshapError, reading
+from rlshap.runtime.functions import agree
+from rlshap.runtime.graphs import GraphFunction, open_session
 
 MOST_BYTES = 2**31
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 import xarray as xr
 
-from rlshap.agents.agent import Agent
+from rlshap.agent import Agent
 from rlshap.errors import RlshapError, check_count, check_positive
-from rlshap.progress import announce, duration
-from rlshap.resources import compute
+from rlshap.execution.progress import announce, duration
+from rlshap.execution.resources import compute
 from rlshap.rollouts.blindfolds import blindfold_for
 from rlshap.rollouts.game import ReturnGame
 from rlshap.rollouts.play import episode_seeds, policy_name

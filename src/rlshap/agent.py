@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.functions import Function
-from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
+from rlshap.runtime.functions import Function
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout
 
 if TYPE_CHECKING:
-    from rlshap.agents.environments import EnvMaker
+    from rlshap.simulators.environments import EnvMaker
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.agent import Actor, Agent
-from rlshap.agents.environments import IMPORT_PATH, EnvMaker, import_object, successor, zoo_wrappers
-from rlshap.agents.foreign import Selection, Usage, as_policy, callable_function, is_module, module_function
-from rlshap.agents.layout import Layout, Part, checked_names
-from rlshap.agents.names import describe
+from rlshap.agent import Actor, Agent
 from rlshap.errors import RlshapError, reading
-from rlshap.hashing import fingerprint
+from rlshap.execution.hashing import fingerprint
+from rlshap.loaders.foreign import Selection, Usage, as_policy, callable_function, is_module, module_function
 from rlshap.runs.files import sha256
+from rlshap.simulators.environments import IMPORT_PATH, EnvMaker, import_object, successor, zoo_wrappers
+from rlshap.simulators.names import describe
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout, Part, checked_names
 
 PROBE_ROWS = 7
 FOREIGN_FILES = (".onnx", ".pt", ".pt2", ".pth", ".jit", ".cleanrl_model")
@@ -104,7 +104,7 @@ def _resolve(source: Any) -> tuple[str, Any]:
     """A name for the source, and the source as an object or an existing path."""
     if not isinstance(source, str | os.PathLike):
         return getattr(source, "__name__", type(source).__name__), source
-    from rlshap.agents.zoo import HUB_ID, download
+    from rlshap.loaders.sb3.zoo import HUB_ID, download
 
     text, path = os.fspath(source), Path(source).expanduser()
     for candidate in (path, Path(f"{path}.zip")):  # SB3's save adds the suffix
@@ -130,10 +130,10 @@ def _is_sb3(source: Any) -> bool:
 def _load_sb3(
     source: Any, name: str, env: Any, maker_for: Callable[..., Any], statistics: Any, frames: int | None, trust: bool
 ) -> Agent:
-    from rlshap.agents.checkpoints import Normaliser, checkpoint_of, read_checkpoint, read_normaliser
-    from rlshap.agents.pickles import untrusted
-    from rlshap.agents.sb3 import sb3_agent
-    from rlshap.agents.zoo import ZooFiles, locate
+    from rlshap.errors import untrusted
+    from rlshap.loaders.sb3.assembly import sb3_agent
+    from rlshap.loaders.sb3.checkpoints import Normaliser, checkpoint_of, read_checkpoint, read_normaliser
+    from rlshap.loaders.sb3.zoo import ZooFiles, locate
 
     if isinstance(source, Path):
         files = locate(source, find_statistics=statistics is None)
@@ -187,7 +187,7 @@ def _load_foreign(
     selection = usage.selection
     graph, digest = None, sha256(source) if isinstance(source, Path) else None
     if isinstance(source, Path) and source.suffix.lower() == ".onnx":
-        from rlshap.agents.onnx_files import OnnxFile
+        from rlshap.loaders.onnx_files import OnnxFile
 
         graph = OnnxFile(source)
     elif isinstance(source, Path):

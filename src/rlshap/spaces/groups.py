@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError, check_choice
+from rlshap.spaces.layout import Layout
 
 MOST_FEATURES = 1024
 RULES = ("auto", "none", "onehot", "key", "sensor", "joint", "row", "column", "patch")

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlshap.agents.layout import Layout, lagged
+from rlshap.spaces.layout import Layout, lagged
 
 LANDER = "x, y, vx, vy, angle, angular velocity, left leg contact, right leg contact"
 LEGS = [f"{part} {leg}" for leg in (1, 2) for part in ("θ hip", "ω hip", "θ knee", "ω knee", "contact")]

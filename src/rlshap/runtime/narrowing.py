@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
 
 BLOCK = 8  # units that a matrix product computes at once: those nearest to firing fill up the last block
 SPARE = 2  # of these are kept in any case

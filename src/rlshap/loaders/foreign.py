@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.functions import Finished, Function, PythonFunction
-from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
+from rlshap.runtime.functions import Finished, Function, PythonFunction
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def module_function(module: Any, layout: Layout, selection: Selection, probe: np
     """A copy of the module, in the mode it is in. One that takes a fixed number of rows is fed that way."""
     import torch
 
-    from rlshap.agents.modules import Adapter, TorchFunction, probing
+    from rlshap.runtime.modules import Adapter, TorchFunction, probing
 
     with torch.no_grad():
         own = copy.deepcopy(module).cpu()

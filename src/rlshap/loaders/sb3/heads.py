@@ -7,8 +7,8 @@ import torch
 from stable_baselines3.common.preprocessing import preprocess_obs
 from torch import Tensor, nn
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.layout import Layout
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout
 
 ILLEGAL = -1e8  # the logit that MaskablePPO gives a masked action
 

@@ -21,7 +21,7 @@ ROBOTS = (
 )
 # Wrappers that only change observations, actions or rewards. Others may write files, and need trust.
 PLAIN_WRAPPERS = re.compile(
-    r"rlshap\.agents\.wrappers\.ZeroFeatures"
+    r"rlshap\.simulators\.wrappers\.ZeroFeatures"
     r"|sb3_contrib\.common\.wrappers\.(time_feature\.)?TimeFeatureWrapper"
     r"|stable_baselines3\.common\.atari_wrappers\.AtariWrapper"
     r"|rl_zoo3\.wrappers\.(HistoryWrapper|HistoryWrapperObsDict|TimeFeatureWrapper|TruncatedOnSuccessWrapper"
@@ -131,7 +131,7 @@ def import_object(path: str) -> Any:
 
 
 def zoo_wrappers(config: Mapping[str, Any], *, trust_code: bool) -> tuple[Wrapper, ...]:
-    from rlshap.agents.pickles import untrusted
+    from rlshap.errors import untrusted
 
     def listed(key: str) -> list[tuple[str, Mapping[str, Any]]]:
         entries = config.get(key) or []

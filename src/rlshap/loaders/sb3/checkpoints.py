@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlshap.agents.modules import probing
-from rlshap.agents.pickles import Inert, read_inert, revive, revive_space, settle
 from rlshap.errors import RlshapError, reading
+from rlshap.loaders.sb3.pickles import Inert, read_inert, revive, revive_space, settle
+from rlshap.runtime.modules import probing
 
 MOST_BYTES = 2**31  # unpacked
 

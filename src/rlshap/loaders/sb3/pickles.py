@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, untrusted
 
 _REAL = {("collections", "OrderedDict"): collections.OrderedDict, ("builtins", "set"): builtins.set}
 
@@ -143,10 +143,3 @@ def needs_code(stub: Inert | type[Inert]) -> RlshapError:
         named = [arg for arg in stub.args if isinstance(arg, str)]
         module, name = "__main__", named[0] if named else "<lambda>"
     return untrusted(f"{module}.{name}")
-
-
-def untrusted(name: str) -> RlshapError:
-    return RlshapError(
-        f"This agent needs its author's code: {name}. Loading it would run that code. If you trust it, make "
-        "the module importable and pass --trust-code (trust_code=True)."
-    )

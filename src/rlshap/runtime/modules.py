@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlshap.agents.functions import Function, agree, blaming_the_policy
-from rlshap.agents.graphs import GraphFunction
-from rlshap.agents.layout import Layout
 from rlshap.errors import RlshapError
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
+from rlshap.runtime.functions import Function, agree, blaming_the_policy
+from rlshap.runtime.graphs import GraphFunction
+from rlshap.spaces.layout import Layout
 
 
 @contextmanager

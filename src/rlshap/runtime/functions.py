@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlshap.errors import RlshapError
-from rlshap.resources import Spread, on_threads
+from rlshap.execution.resources import Spread, on_threads
 
 if TYPE_CHECKING:
     import torch

@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rlshap.agents.actions import Actions
-from rlshap.agents.agent import Actor, Agent, Training
-from rlshap.agents.checkpoints import Checkpoint, Normaliser
-from rlshap.agents.environments import EnvMaker
-from rlshap.agents.functions import Function, agree
-from rlshap.agents.heads import Head, memory_size
-from rlshap.agents.layout import Layout
-from rlshap.agents.modules import TorchFunction
-from rlshap.agents.names import describe
-from rlshap.agents.wrappers import FrameStack
+from rlshap.agent import Actor, Agent, Training
 from rlshap.errors import RlshapError
-from rlshap.hashing import fingerprint
+from rlshap.execution.hashing import fingerprint
+from rlshap.loaders.sb3.checkpoints import Checkpoint, Normaliser
+from rlshap.loaders.sb3.heads import Head, memory_size
+from rlshap.runtime.functions import Function, agree
+from rlshap.runtime.modules import TorchFunction
+from rlshap.simulators.environments import EnvMaker
+from rlshap.simulators.names import describe
+from rlshap.simulators.wrappers import FrameStack
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout
 
 ANT_CONTACTS = np.arange(27, 111)
 ON_POLICY = ("PPO", "A2C", "TRPO", "ARS", "MaskablePPO", "RecurrentPPO")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime
 
-from rlshap.agents.functions import Function
-from rlshap.resources import Spread
+from rlshap.execution.resources import Spread
+from rlshap.runtime.functions import Function
 
 if TYPE_CHECKING:
-    from rlshap.agents.narrowing import Narrower
+    from rlshap.runtime.narrowing import Narrower
 
 DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 
@@ -63,6 +63,6 @@ class GraphFunction(Function):
 
     @cached_property
     def _narrower(self) -> "Narrower":
-        from rlshap.agents.narrowing import Narrower
+        from rlshap.runtime.narrowing import Narrower
 
         return Narrower(self.model, open_session)

@@ -1,1 +1,0 @@
-"""Checkpoint, module, ONNX file or callable → one Agent."""

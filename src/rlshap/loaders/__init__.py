@@ -1,0 +1,1 @@
+"""From a file, a module or a function to an Agent, with one loader per format."""

@@ -1,0 +1,1 @@
+"""Environments behind one interface that resets and steps a batch of episodes."""

@@ -1,0 +1,1 @@
+"""Studies that set several agents side by side."""

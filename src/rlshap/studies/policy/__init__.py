@@ -1,0 +1,1 @@
+"""Studies of what the policy computes. They need observations, but no simulator."""
