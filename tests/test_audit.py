@@ -7,7 +7,6 @@ from gymnasium import spaces
 
 import rlshap
 from rlshap import RlshapError
-from rlshap.jobs import audit as job
 
 
 @pytest.fixture(autouse=True)
@@ -38,19 +37,18 @@ def test_all_studies_use_the_groups_and_the_removal_of_the_explanation(tmp_path,
     assert run.timeline.removal == run.blinding.removal == "conditional"
 
 
-def test_a_sampling_agent_samples_in_the_background_study_but_not_in_its_own_check(tmp_path, small, monkeypatch):
+def test_a_sampling_agent_samples_in_every_study_but_not_in_its_own_check(tmp_path, small, monkeypatch):
     from rlshap.studies.policy import background
 
-    agent, asked = rlshap.load_agent("demo"), []
-    monkeypatch.setattr(
-        background, "collect", lambda *a, **options: asked.append(options) or rlshap.collect(*a, **options)
-    )
-    inputs, _, _, _ = job.prepare(agent, tmp_path, job.Settings(episodes=1, stochastic=True), None)
-    options = {"sizes": [1, 2], "repeats": 2, "episodes": 1, "n_states": 2}
-    rlshap.background_study(agent, inputs.episodes, stochastic=inputs.episodes.policy == "stochastic", **options)
-    assert asked[0]["stochastic"]
-    detail = rlshap.check(agent, inputs.episodes).detail.sel(check="sampling gap").item()
-    assert f"{inputs.episodes.episode_return.item():.4g} when it is deterministic" not in detail
+    record = background.record
+    modes = []
+    monkeypatch.setattr(background, "record", lambda *given: modes.append(given[3]) or record(*given))
+    settings = small | {"episodes": 1, "blind_episodes": 2, "timeline_steps": 5}
+    run = rlshap.audit(rlshap.load_agent("demo"), out=tmp_path, stochastic=True, **settings)
+    assert set(modes) == {"stochastic"}
+    assert run.pool.policy == run.episodes.policy == run.blinding.policy == "stochastic"
+    detail = run.checks.detail.sel(check="sampling gap").item()
+    assert f"{run.episodes.episode_return.item():.4g} when it is deterministic" not in detail
 
 
 def test_blinding_tells_what_it_held_and_replays_its_worst_seed():
@@ -92,4 +90,4 @@ def test_batches_of_similar_states_do_not_inflate_the_error_of_the_background():
 def test_another_environment_of_the_same_shape_stops_the_run(public, tmp_path):
     agent = rlshap.load_agent(public / "agents/ppo/LunarLanderContinuous-v2_1", env="Swimmer-v4")
     with pytest.raises(rlshap.SetupError, match="trained on LunarLanderContinuous-v2"):
-        job.prepare(agent, tmp_path, job.Settings(episodes=2), None)
+        rlshap.audit(agent, out=tmp_path, episodes=2)

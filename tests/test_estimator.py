@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from toys import Polynomial, brute_force, normal
 
 import rlshap
 from rlshap import RlshapError, explain
-from rlshap.shapley.budgets import ladder
+from rlshap.shapley.budgets import nested_designs
 from rlshap.shapley.conditional import Mixture
+from rlshap.shapley.tuning import TUNING
 
 seeds = st.integers(0, 10_000)
 
@@ -78,12 +80,16 @@ def test_sampling_has_no_bias_that_a_small_tolerance_would_show():
         return np.tanh(x @ normal(0, 10, 3)).prod(1)
 
     states, background = normal(1, 1, 10), normal(2, 400, 10)
-    result = explain(function, states, background=background, tolerance=0.002)
-    assert result.method == "sampled" or not result.stderr.any()
+    truth = brute_force(function, states[0], background)
+    fine = explain(function, states, background=background, tolerance=0.01)
+    assert fine.method == "sampled"
+    assert np.sqrt((scaled_error(fine, truth) ** 2).mean()) < 0.018
+    finest = explain(function, states, background=background, tolerance=0.002)
+    assert np.sqrt((scaled_error(finest, truth) ** 2).mean()) < 0.0036
     rough = np.array(
         [explain(function, states, background=background, tolerance=1, seed=seed).shap.values for seed in range(100)]
     )
-    z = (rough.mean(0) - brute_force(function, states[0], background)) / (rough.std(0) / 10)
+    z = (rough.mean(0) - truth) / (rough.std(0) / 10)
     assert np.sqrt((z**2).mean()) < 1.6
 
 
@@ -218,7 +224,7 @@ def test_a_rule_that_fires_in_one_row_of_500_is_not_missed(seed):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
     states, background = normal(0, count, 12), normal(1, 3000, 12)
-    states[:5, :4], background[:150, 4] = 9, 9
+    states[:5, :4], background[:6, 4] = 9, 9
 
     def function(x):
         return np.where((x[:, :5] == 9).all(1), bad, np.tanh(x).prod(1) + np.sin(3 * x[:, 5] * x[:, 6]))
@@ -228,18 +234,18 @@ def test_a_policy_that_fails_on_a_rare_mix_is_reported(bad, count):
 
 
 def test_enumeration_that_takes_over_uses_the_whole_network(monkeypatch):
-    from rlshap.runtime.functions import Finished
+    from rlshap.runtime.functions import Postprocessed
     from rlshap.runtime.graphs import GraphFunction
 
     torch.manual_seed(0)
-    network, narrowed = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []
-    monkeypatch.setattr(GraphFunction, "narrowed", lambda self, *_: narrowed.append(1) or Finished(self, np.negative))
-    monkeypatch.setattr("rlshap.shapley.masking.NARROWING_EFFORT", -np.inf)
+    network, pruned = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []
+    monkeypatch.setattr(GraphFunction, "pruned", lambda self, *_: pruned.append(1) or Postprocessed(self, np.negative))
+    monkeypatch.setattr("rlshap.shapley.masking.TUNING", replace(TUNING, pruning_overhead=-np.inf))
     states, background = normal(0, 20, 8), normal(1, 20, 8)
     automatic, exact = (
         explain(network, states, background=background, tolerance=0.0005, method=method) for method in ("auto", "exact")
     )
-    assert narrowed
+    assert pruned
     assert automatic.method == "exact"
     np.testing.assert_allclose(automatic.shap, exact.shap, atol=1e-6)
 
@@ -252,25 +258,25 @@ def test_states_of_several_batches_come_back_in_their_order():
 
 
 @given(seeds, st.integers(1, 300), st.floats(1, 1.3))
-def test_a_ladder_gives_everyone_their_need_and_wastes_little(seed, count, gain):
+def test_nested_designs_give_every_state_its_need_and_waste_little(seed, count, gain):
     needs = np.exp(9 + 1.5 * normal(seed, count)) * (normal(seed + 1, count) > -1)
-    worth = np.zeros(count)
-    for pairs, takers in ladder(needs, 8, gain):
-        worth[takers] += pairs**gain
-    assert (worth >= needs * (1 - 1e-9)).all()
-    assert not worth[needs == 0].any()
-    assert worth.sum() <= 4 * needs.sum()
+    effective_size = np.zeros(count)
+    for pairs, states in nested_designs(needs, 8, gain):
+        effective_size[states] += pairs**gain
+    assert (effective_size >= needs * (1 - 1e-9)).all()
+    assert not effective_size[needs == 0].any()
+    assert effective_size.sum() <= 4 * needs.sum()
 
 
 def test_conditional_draws_follow_the_component_that_the_present_input_points_to():
     left = np.random.default_rng(0).multivariate_normal([-9, -5], [[1, 0.9], [0.9, 1]], 1500)
     mixture = Mixture.fit(np.vstack([left, left[:500] * [-1, 1] + [0, 10]]), np.zeros(2, bool), 0)
     present, u = np.tile([True, False], (2000, 1)), (np.arange(2000) + 0.5) / 2000
-    drawn = mixture.draw(np.array([[[-8.0, 0], [8, 0]]]), present, mixture.given(present), u)
+    drawn = mixture.draw(np.array([[[-8.0, 0], [8, 0]]]), mixture.condition_on(present), u)
     np.testing.assert_allclose(drawn.mean(0), [[-8, -4.1], [8, 5.9]], atol=0.06)
     np.testing.assert_allclose(drawn[..., 1].std(0), 0.19**0.5, atol=0.04)
     np.testing.assert_allclose(
-        mixture.draw(np.zeros((1, 1, 2)), present & False, mixture.given(present & False), u)[:, 0], mixture.rows
+        mixture.draw(np.zeros((1, 1, 2)), mixture.condition_on(present & False), u)[:, 0], mixture.rows
     )
 
 

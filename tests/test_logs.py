@@ -149,7 +149,9 @@ def test_a_gap_far_down_a_long_file_is_named_by_its_line(tmp_path):
 def test_a_clock_is_never_taken_for_the_first_input_of_a_function(tmp_path):
     table = pd.DataFrame({"t_ms": 1000 + 20 * np.arange(50), "speed": normal(0, 50), "angle": normal(1, 50)})
     path, agent = written(tmp_path, table.to_csv(index=False)), rlshap.load_agent(lambda x: x[:, :1])
-    with pytest.raises(RlshapError, match=r"t_ms counts up like a clock.*--columns"):
+    assert read_log(path, agent=agent).feature.values.tolist() == ["speed", "angle"]
+    path = written(tmp_path, table.rename(columns={"t_ms": "k"}).to_csv(index=False))
+    with pytest.raises(RlshapError, match=r"k counts up like a clock.*--columns"):
         read_log(path, agent=agent)
     assert read_log(path, agent=agent, columns="speed,angle").feature.values.tolist() == ["speed", "angle"]
 

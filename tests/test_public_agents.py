@@ -60,7 +60,7 @@ def test_panda_is_explained_from_a_log_and_its_lost_statistics_are_caught(public
         folder_of(public, "tqc-PandaReach"), tmp_path / "PandaReach-v1_1", ignore=shutil.ignore_patterns("*.pkl")
     )
     agent = rlshap.load_agent(folder_of(public, "tqc-PandaReach"))
-    rows = agent.training.mean + agent.training.spread * np.random.default_rng(0).standard_normal((100, 13))
+    rows = agent.training.mean + agent.training.std * np.random.default_rng(0).standard_normal((100, 13))
     np.savez(tmp_path / "log.npz", **agent.layout.structure(rows), actions=agent.act(rows))
     status, printed = cli(
         "explain", folder_of(public, "tqc-PandaReach"), "--data", "log.npz", "--groups", "key", "-o", "run"

@@ -9,7 +9,7 @@ import xarray as xr
 from toys import normal
 
 import rlshap
-from rlshap.report.wording import plus_minus, rounded
+from rlshap.report.numbers import plus_minus, rounded
 
 
 @pytest.fixture(autouse=True)

@@ -79,7 +79,7 @@ def test_the_greedy_search_keeps_one_of_each_redundant_pair():
 
 
 def test_a_set_that_only_passed_by_luck_is_not_confirmed():
-    from rlshap.rollouts.play import episode_seeds
+    from rlshap.execution.seeds import episode_seeds
 
     searched = {np.random.default_rng(int(seed)).random() for seed in episode_seeds(0, 24, stream=5)}
 

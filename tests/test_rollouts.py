@@ -72,7 +72,7 @@ def test_a_fault_is_reported_with_its_condition_and_seed(fault, message, monkeyp
 
 def test_a_fault_under_blinding_names_the_feature():
     agent = toy_agent(reward=lambda x, a: 1 / round(float(a[1])))
-    with pytest.raises(RlshapError, match=r"blinded to x1\).*ZeroDivisionError"):
+    with pytest.raises(RlshapError, match=r"with blinding of x1\).*ZeroDivisionError"):
         rlshap.blind(agent, reference=np.zeros((1, 3)), episodes=2)
 
 

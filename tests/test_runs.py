@@ -15,7 +15,7 @@ import toys
 
 import rlshap
 from rlshap import RlshapError
-from rlshap.runs.folder import locked
+from rlshap.runs.writer import locked
 
 TIMINGS = ["seconds", "reduction_seconds", "kernel_seconds"]
 STORED = Path(__file__).parent / "stored_runs"
@@ -77,24 +77,27 @@ def test_a_run_that_is_killed_again_and_again_ends_like_an_unbroken_one(tmp_path
 
 
 def test_a_full_disk_loses_only_the_task_that_it_hit(tmp_path, monkeypatch, small):
-    resets, saves, savez = [], [], np.savez
-    agent = toys.toy_agent(observe=lambda rng, t: (t == 0 and resets.append(1)) or rng.standard_normal(3))
+    agent = toys.toy_agent()
+    savez = np.savez
 
-    def fill_up(path, **arrays):
-        saves.append(path.parent.name)
-        if saves.count("blinding") == 4:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        savez(path, **arrays)
+    def blinding_tasks_saved(out, fail_at=None):
+        saves = []
 
-    monkeypatch.setattr(np, "savez", fill_up)
+        def save(path, **arrays):
+            if path.parent.name == "blinding":
+                saves.append(path)
+                if len(saves) == fail_at:
+                    raise OSError(errno.ENOSPC, "No space left on device")
+            savez(path, **arrays)
+
+        monkeypatch.setattr(np, "savez", save)
+        rlshap.audit(agent, out=out, workers=1, skip=["timeline", "background"], **small)
+        return len(saves)
+
+    monkeypatch.setattr("rlshap.report.page.write_report", lambda run: None)
     with pytest.raises(RlshapError, match=r"No space left.*finished work is kept"):
-        rlshap.audit(agent, out=tmp_path, workers=1, **small)
-    monkeypatch.setattr(np, "savez", savez)
-    resets.clear()
-    monkeypatch.setattr(rlshap, "timeline", lambda *args, **options: 1 / 0, raising=False)  # stop after blinding
-    with pytest.raises(ZeroDivisionError):
-        rlshap.audit(agent, out=tmp_path, workers=1, **small)
-    assert len(resets) == 1 + 8 + 8 + 4  # a replay, the last of four tasks, random play, the test for repetition
+        blinding_tasks_saved(tmp_path / "broken", fail_at=4)
+    assert blinding_tasks_saved(tmp_path / "broken") == blinding_tasks_saved(tmp_path / "whole") - 3
 
 
 def test_another_run_in_the_folder_is_refused_with_the_difference(deep_run, tmp_path, small):
@@ -180,15 +183,15 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, sm
 
 
 def test_changed_code_behind_the_same_names_is_another_run(tmp_path):
-    from rlshap.jobs.audit import run_job
-    from rlshap.jobs.plan import Settings
+    from rlshap.jobs.runner import Request, run_job
+    from rlshap.jobs.settings import Settings
 
     def explain(gain=1, limit=99):
         def observe(rng, t):
             return gain * rng.standard_normal(3) * (t > 1)
 
         agent = toys.toy_agent(lambda x: x.clip(-limit, limit), observe=observe)
-        return run_job(agent, tmp_path, Settings(episodes=2, n_states=5), "explain", "")
+        return run_job(Request(agent, tmp_path, Settings(episodes=2, n_states=5), "explain"), "")
 
     explain()
     for change, culprit in (({"limit": 1}, "policy"), ({"gain": 2}, "environment")):

@@ -81,8 +81,8 @@ def test_continuous_agents_act_as_predict_does(tmp_path, name, kind, options):
 @pytest.mark.parametrize(
     ("kind", "actions", "target"),
     [
-        (sb3.DQN, spaces.Discrete(3), "q"),
-        (contrib.QRDQN, spaces.Discrete(3), "q"),
+        (sb3.DQN, spaces.Discrete(3), "advantage"),
+        (contrib.QRDQN, spaces.Discrete(3), "advantage"),
         (sb3.PPO, spaces.Discrete(3), "probability"),
         (contrib.TRPO, spaces.Discrete(3), "probability"),
         (contrib.ARS, spaces.Discrete(3), "score"),
@@ -91,7 +91,7 @@ def test_continuous_agents_act_as_predict_does(tmp_path, name, kind, options):
     ],
 )
 def test_discrete_agents_are_explained_by_scores_never_by_the_index(tmp_path, kind, actions, target):
-    model, path = saved(tmp_path, kind, env_with(actions)(), **(BUFFER if target == "q" else {}))
+    model, path = saved(tmp_path, kind, env_with(actions)(), **(BUFFER if target == "advantage" else {}))
     agent, observations = load_agent(path, env=env_with(actions)), normal(0, 50, 4)
     np.testing.assert_array_equal(agent.act(observations), model.predict(observations, deterministic=True)[0])
     episodes = rlshap.collect(agent, episodes=2, stochastic=target == "probability")
@@ -172,7 +172,7 @@ def test_a_dqn_with_a_matrix_observation_is_groupable(tmp_path):
     model, path = saved(tmp_path, sb3.DQN, make(), **BUFFER)
     states = np.random.default_rng(0).random((5, 5, 5), np.float32)
     for rule in ("row", "column"):
-        result = rlshap.explain(load_agent(path), states, background=states, groups=rule)
+        result = rlshap.explain(load_agent(path), states, background=states, groups=rule, target="q")
         assert result.feature.values.tolist() == [f"{rule} {index}" for index in range(5)]
     np.testing.assert_allclose(result.prediction, model.q_net(torch.tensor(states)).detach(), atol=1e-4)
 

@@ -60,7 +60,7 @@ def test_one_network_from_every_source_gives_the_same_values(tmp_path):
     )
     for other in others:
         assert np.sqrt((((first.shap - other.shap) / np.hypot(first.stderr, other.stderr)) ** 2).mean()) < 1.2
-    assert [agent.actor.policy.narrows for agent in agents] == [True] * 5 + [False]  # all but the function are tuned
+    assert [agent.actor.policy.prunable for agent in agents] == [True] * 5 + [False]  # all but the function are tuned
     with pytest.raises(RlshapError, match="--trust-code"):
         load_agent(tmp_path / "policy.pt")
 
@@ -79,7 +79,7 @@ def test_bare_weights_are_refused_with_the_remedy(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_onnx_with_a_fixed_batch_runs_in_batches_where_it_can_and_right_anyway(tmp_path, batch, forward, freed):
     agent = load_agent(export(Wrapped(forward), tmp_path / "p.onnx", batch))
-    assert (agent.actor.policy.rows_a_call is None) == freed
+    assert (agent.actor.policy.fixed_batch is None) == freed
     np.testing.assert_allclose(agent.act(STATES), network()(torch.tensor(STATES).float()).detach(), atol=1e-6)
 
 
@@ -93,7 +93,7 @@ def test_onnx_from_the_newer_exporter_and_with_rllibs_spare_state(tmp_path):
     torch.onnx.export(network().eval(), (torch.zeros(1, 3),), tmp_path / "new.onnx", dynamo=True, verbose=False)
     for name in ("rllib.onnx", "new.onnx"):
         agent = load_agent(tmp_path / name)
-        assert agent.actor.policy.rows_a_call is None
+        assert agent.actor.policy.fixed_batch is None
         np.testing.assert_allclose(agent.act(STATES), load_agent(network()).act(STATES), atol=1e-6)
 
 

@@ -1,87 +1,99 @@
-"""The Agent: a policy as it is executed, with what is known of its inputs, outputs and environment."""
+"""The Agent: a policy as it is executed, with what is known of its inputs, its outputs and its environment."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rlshap.errors import RlshapError
 from rlshap.runtime.functions import Function
+from rlshap.simulators.base import Environment
 from rlshap.spaces.actions import Actions
-from rlshap.spaces.layout import Layout
+from rlshap.spaces.layout import Layout, Names, Observation
 
-if TYPE_CHECKING:
-    from rlshap.simulators.environments import EnvMaker
+NO_ENVIRONMENT = "It was loaded without one: name it with --env (env=)."
+
+Normalisation = Literal["applied", "absent", "lost", "foreign", "likely", "possible", "unrecorded"]
+"""What a checkpoint shows about the normalisation of its observations.
+
+applied: its statistics were found, and the agent uses them.
+absent: it was trained on raw observations.
+lost: it was trained on normalised observations, and its statistics were not found.
+foreign: it was trained on raw observations, and yet the user named statistics.
+likely: it was trained inside a normaliser, which may have scaled only the rewards.
+possible: its algorithm stores the same things with and without a normaliser.
+unrecorded: it stores nothing of its training.
+"""
 
 
 @dataclass(frozen=True)
 class Training:
-    """What a checkpoint remembers of its training, as flat rows. The set-up checks compare with it."""
+    """What a checkpoint remembers of its training. The set-up checks compare the present set-up with it."""
 
-    returns: np.ndarray | None = None
-    last_input: np.ndarray | None = None  # as the network saw it
-    last_raw: np.ndarray | None = None
-    mean: np.ndarray | None = None  # of the normaliser that was found
-    spread: np.ndarray | None = None
-    lost_normaliser: str = ""  # proof that there was one, where none was found
-    other_env: str = ""  # the one that its files name, if it is played in another
+    normalisation: Normalisation = "unrecorded"
+    evidence: str = ""  # how `normalisation` is known, as a clause for a message
+    returns: np.ndarray | None = None  # of the last training episodes
+    last_input: np.ndarray | None = None  # the last observation, as the network saw it
+    last_raw: np.ndarray | None = None  # an observation from before any normaliser
+    mean: np.ndarray | None = None  # of each input, by the normaliser that is applied
+    std: np.ndarray | None = None
+    other_env: str = ""  # the environment that its files name, if it is now played in another
 
 
 @dataclass(frozen=True)
 class Actor:
-    """What a rollout needs of an agent, light enough to send to workers.
+    """What a rollout needs of an agent. It is light enough to send to workers.
 
-    Each function takes rows of [observation | legal actions | memory]; what follows the observation is
-    its *context*. `sample` takes standard normal noise after that, for continuous actions.
+    Each function takes rows of [observation | legal actions | memory]. What follows the observation is called its
+    context. For continuous actions, `sample` takes standard normal noise after the context.
     """
 
     layout: Layout
     actions: Actions
     policy: Function
     masked: bool = False
-    memory: int = 0
-    remember: Function | None = None
+    memory_size: int = 0
+    next_memory: Function | None = None
     sample: Function | None = None
 
     @property
-    def context(self) -> int:
-        return self.masked * self.actions.outputs + self.memory
+    def mask_size(self) -> int:
+        return self.actions.outputs if self.masked else 0
 
-    def deterministic(self) -> "Actor":
-        return replace(self, sample=None)
+    @property
+    def context_size(self) -> int:
+        return self.mask_size + self.memory_size
 
     def outputs(self, rows: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
-        """What `Actions.decide` turns into actions."""
+        """What `Actions.decide` turns into actions. With `noise`, those are samples from the policy."""
         if noise is None or self.sample is None:
             return self.policy(rows)
-        return self.sample(np.hstack([rows, noise])) if self.actions.continuous else self.sample(rows) + noise
+        if self.actions.continuous:
+            return self.sample(np.hstack([rows, noise]))
+        return self.sample(rows) + noise
 
 
 @dataclass(frozen=True, repr=False)
 class Agent:
-    """Made by `load_agent`. `targets` holds what can be explained, the default first."""
+    """A policy as it is executed. `load_agent` makes one."""
 
     name: str
     algorithm: str
     sha256: str
-    _actor: Actor | None = None
-    targets: Mapping[str, Function] = field(default_factory=dict)
-    output_names: tuple[str, ...] = ()
-    env: "EnvMaker | None" = None
-    no_env: str = "It was loaded without one: name it with --env (env=)."
+    actor: Actor
+    targets: Mapping[str, Function]  # what can be explained, with the default first
+    output_names: tuple[str, ...]
+    env: Environment | None = None
+    no_op: int | None = None  # the discrete choice that does nothing, if the environment has one
+    why_no_env: str = NO_ENVIRONMENT
+    withheld_targets: Mapping[str, str] = field(default_factory=dict)  # each with the reason
     training: Training = field(default_factory=Training)
-    notes: tuple[str, ...] = ()
-    bind: Callable[[Any], "Agent"] | None = None  # for a policy whose inputs only data can show
+    notes: tuple[str, ...] = ()  # what the loader decided, for the user to read
+    cache: dict[str, Any] = field(default_factory=dict, compare=False)  # costly checks and timings, each made once
 
     def __repr__(self) -> str:
         return f"<Agent {self.name}: {self.algorithm}, {self.env.label if self.env else 'no environment'}>"
-
-    @property
-    def actor(self) -> Actor:
-        if self._actor is None:
-            raise RlshapError("This policy's inputs are not known yet. Load it with an environment (env=, --env).")
-        return self._actor
 
     @property
     def layout(self) -> Layout:
@@ -95,36 +107,70 @@ class Agent:
     def action_names(self) -> tuple[str, ...]:
         return self.output_names if self.actor.actions.continuous else self.actor.actions.names()
 
-    def bound(self, observations: Any) -> "Agent":
-        """This agent, with its inputs taken from the observations if they were not known."""
-        return self.bind(observations) if self.bind else self
+    @property
+    def idle_outputs(self) -> np.ndarray | None:
+        """The outputs that do nothing, if there are any."""
+        return self.actor.actions.idle_outputs(self.no_op)
 
-    def renamed(self, names: Sequence[str]) -> "Agent":
-        return replace(self, _actor=replace(self.actor, layout=self.layout.renamed(names)))
+    def bound(self, observations: Observation) -> "Agent":
+        """This agent, whose inputs are known already. See `UnboundAgent`."""
+        return self
 
-    def environment(self) -> "EnvMaker":
+    def with_layout(self, layout: Layout) -> "Agent":
+        return replace(self, actor=replace(self.actor, layout=layout))
+
+    def renamed(self, names: Names | Mapping[str, str]) -> "Agent":
+        return self.with_layout(self.layout.renamed(names))
+
+    def environment(self) -> Environment:
         if self.env is None:
-            raise RlshapError(f"This needs the agent's environment. {self.no_env} Or explain a log (--data).")
+            raise RlshapError(f"This needs the agent's environment. {self.why_no_env} Or explain a log (--data).")
         return self.env
 
     def with_context(self, rows: np.ndarray, context: Any) -> np.ndarray:
-        """Rows as the functions take them. Masks and memory are never made up."""
-        width = self.actor.context
-        if not width:
+        """Rows as the agent's functions take them. Masks and memory are never made up."""
+        size = self.actor.context_size
+        if not size:
+            if context is not None:
+                raise RlshapError(
+                    "A context was given, but this agent has neither action masks nor a memory. Leave it out. "
+                    "To give a function further inputs, add them to its observations."
+                )
             return rows
-        if context is None or np.size(context) != len(rows) * width:
+        if context is None or np.size(context) != len(rows) * size:
             needs = "the mask of legal actions" if self.actor.masked else "its memory"
             raise RlshapError(
-                f"This {self.algorithm} agent needs {needs} with each observation ({width} numbers). Use the "
+                f"This {self.algorithm} agent needs {needs} with each observation ({size} numbers). Use the "
                 "episodes that `collect` returns, which record it, or pass context=."
             )
-        return np.hstack([rows, np.reshape(context, (len(rows), width)).astype(rows.dtype)])
+        return np.hstack([rows, np.reshape(context, (len(rows), size)).astype(rows.dtype)])
 
-    def act(self, observations: Any, *, context: Any = None) -> np.ndarray:
+    def act(self, observations: Observation, *, context: Any = None) -> np.ndarray:
         """The actions that are executed for a batch of raw observations."""
-        agent = self.bound(observations)
-        actions = agent.actor.actions
-        rows = agent.with_context(agent.layout.rows(observations), context)
+        actions = self.actor.actions
+        rows = self.with_context(self.layout.rows(observations), context)
         if not len(rows):
             return np.empty((0, *actions.shape))
-        return actions.decide(agent.actor.policy.in_batches(rows)).reshape(len(rows), *actions.shape)
+        return actions.decide(self.actor.policy.in_batches(rows)).reshape(len(rows), *actions.shape)
+
+
+@dataclass(frozen=True)
+class UnboundAgent:
+    """A function or a module that was loaded without an environment, so that only data can show its inputs."""
+
+    name: str
+    bound: Callable[[Observation], Agent] = field(repr=False)
+    """Makes the Agent that takes observations like those of this batch."""
+
+    def act(self, observations: Observation, *, context: Any = None) -> np.ndarray:
+        return self.bound(observations).act(observations, context=context)
+
+
+def playable(agent: object) -> Agent:
+    """The argument `agent` of a function that plays episodes, checked."""
+    if isinstance(agent, UnboundAgent):
+        raise RlshapError(f"This needs the agent's environment. {NO_ENVIRONMENT} Or explain a log (--data).")
+    if not isinstance(agent, Agent):
+        raise RlshapError(f"agent is a {type(agent).__name__}. Pass what rlshap.load_agent(source, env=...) returns.")
+    agent.environment()
+    return agent

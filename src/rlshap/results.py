@@ -1,55 +1,92 @@
-"""Taking results back from users, who select from them and mix them up."""
+"""Checking the results that users pass back, which they may have selected from, joined or mixed up."""
 
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import xarray as xr
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, check_count
 
-# The function that makes a result, and a variable that marks it.
-MARKS = {
-    "explain": "prediction",
-    "timeline": "share",
-    "importance": "best_rank",
-    "blind": "full_return",
-    "background_study": "rmse",
-    "interactions": "interaction",
-    "compare": "differs",
-    "deletion_curves": "area",
-    "off_distribution": "off_share",
+
+class Signature(NamedTuple):
+    """A variable that only one function's result has, and the dimensions that it has there."""
+
+    variable: str
+    dims: tuple[str, ...]
+
+
+PER_VALUE = ("state", "feature", "output")
+SIGNATURES = {
+    "explain": Signature("prediction", ("state", "output")),
+    "timeline": Signature("share", PER_VALUE),
+    "importance": Signature("best_rank", ("feature",)),
+    "blind": Signature("full_return", ("episode",)),
+    "background_study": Signature("rmse", ("method", "size", "repeat")),
+    "interactions": Signature("interaction", (*PER_VALUE, "partner")),
+    "compare": Signature("differs", ("feature",)),
+    "deletion_curves": Signature("area", ("ranking",)),
+    "off_distribution": Signature("off_share", ("source",)),
 }
-EACH = ("state", "feature", "output")
-EXPLANATION: dict[str, tuple[str, ...]] = dict.fromkeys(("shap", "stderr", "share", "jump", "shift"), EACH)
-EXPLANATION |= dict.fromkeys(("base", "prediction"), ("state", "output"))
-EXPLANATION |= {"observation": ("state", "feature")} | dict.fromkeys(("scale", "unit", "saturated"), ("output",))
-EXPLANATION |= dict.fromkeys(("estimator_error", "background_error"), ("feature",))
+EXPLANATION_DIMS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("shap", "stderr", "share", "jump", "shift"), PER_VALUE),
+    **dict.fromkeys(("base", "prediction"), ("state", "output")),
+    **dict.fromkeys(("scale", "unit", "saturated"), ("output",)),
+    **dict.fromkeys(("constant", "estimator_error", "background_error"), ("feature",)),
+    "observation": ("state", "feature"),
+}
+SAME_UNIT = 1.1  # explanations of one agent can be joined if their units are within this factor
 
 
-def result_of(maker: str, given: Any) -> xr.Dataset:
-    if not isinstance(given, xr.Dataset) or MARKS[maker] not in given:
+def result_of(function: str, given: object) -> xr.Dataset:
+    """`given`, checked to be a result of the function of that name."""
+    variable, dims = SIGNATURES[function]
+    if not isinstance(given, xr.Dataset) or variable not in given:
         raise RlshapError(
-            f"This takes the Dataset that rlshap.{maker} returns, and was given something else. Pass that."
+            f"This takes the Dataset that rlshap.{function} returns, and was given something else. Pass that."
         )
     if 0 in given.sizes.values():
-        raise RlshapError(f"The result of rlshap.{maker} is empty. Select more of it.")
-    return _explanation(given) if maker in ("explain", "timeline") else given
+        raise RlshapError(f"The result of rlshap.{function} is empty. Select more of it.")
+    is_explanation = function in ("explain", "timeline")
+    for dim in given["shap" if is_explanation and "shap" in given else variable].dims:
+        if dim not in (PER_VALUE if is_explanation else dims):
+            raise RlshapError(
+                f"This takes one result of rlshap.{function}, but was given several along the dimension {dim!r}. "
+                "Pass them one at a time; rlshap.compare sets rankings side by side."
+            )
+    return _tidy_explanation(given) if is_explanation else given
 
 
-def _explanation(given: xr.Dataset) -> xr.Dataset:
-    """With the dimensions in order: `sel` of one label drops one, and `where` and `concat` add some."""
+def _tidy_explanation(given: xr.Dataset) -> xr.Dataset:
+    """With each variable's usual dimensions, in order. `sel` of one label drops one; `where` and `concat` add some."""
     coords = {
-        name: (name if name in EACH else "state", given[name].values.reshape(-1))
-        for name in (*EACH, "step", "episode_index", "time")
+        name: (name if name in PER_VALUE else "state", given[name].values.reshape(-1))
+        for name in (*PER_VALUE, "step", "episode_index", "time")
         if name in given.coords
     }
     variables = {}
-    for name in EXPLANATION.keys() & given.keys():
-        variable, dims = given[name].variable, EXPLANATION[name]
-        if extra := [dim for dim in variable.dims if dim not in dims]:
-            variable = variable.max(extra)
-        variables[name] = variable.set_dims(dims)
-    whole = xr.Dataset(variables, coords, given.attrs)
-    return result_of("explain", whole.dropna("state", subset=["shap"])) if whole["shap"].isnull().any() else whole
+    for name, dims in EXPLANATION_DIMS.items():
+        if name in given:
+            variables[name] = _without_added_dims(name, given[name].variable, dims).set_dims(dims)
+    tidy = xr.Dataset(variables, coords, given.attrs)
+    if tidy["shap"].isnull().any():  # `where` blanks the states that it leaves out
+        return result_of("explain", tidy.dropna("state", subset=["shap"]))
+    return tidy
+
+
+def _without_added_dims(name: str, variable: xr.Variable, dims: tuple[str, ...]) -> xr.Variable:
+    """Where joined explanations differ in a summary, the cautious one is kept."""
+    added = [dim for dim in variable.dims if dim not in dims]
+    if not added:
+        return variable
+    if name == "constant":
+        return variable.min(added) > 0
+    largest = variable.max(added)
+    if name == "unit" and np.any(largest > SAME_UNIT * variable.min(added)):
+        raise RlshapError(
+            "These explanations were joined, but their outputs have different standard deviations. Explain all the "
+            "states in one call, or pass the explanations one at a time."
+        )
+    return largest
 
 
 def aligned(dataset: xr.Dataset, features: xr.DataArray, what: str) -> xr.Dataset:
@@ -59,3 +96,27 @@ def aligned(dataset: xr.Dataset, features: xr.DataArray, what: str) -> xr.Datase
             f"The {what} has no feature {str(missing[0])!r}. Use the same agent, names and groups for both."
         )
     return dataset.sel(feature=features.values)
+
+
+def flagged(dataset: xr.Dataset, flag: str) -> list[str]:
+    """The features for which a boolean variable is true. There are none if the dataset lacks that variable."""
+    return dataset["feature"].values[dataset[flag].values].tolist() if flag in dataset else []
+
+
+def select_steps(time: np.ndarray, steps: int | slice | None) -> np.ndarray:
+    """The positions that `steps=` selects: all, the first so many, or those whose step numbers are in a slice."""
+    positions = np.arange(len(time))
+    if steps is None:
+        return positions
+    if not isinstance(steps, slice):
+        check_count("steps", steps)
+        return positions[:steps]
+    try:
+        positions = positions[np.isin(time, np.arange(time.max() + 1)[steps])]
+    except (TypeError, ValueError) as error:
+        raise RlshapError(f"steps is {steps!r}. Give a slice of whole numbers, such as slice(100, 200).") from error
+    if not len(positions):
+        raise RlshapError(
+            f"steps is {steps!r}, but the steps run from {time.min()} to {time.max()}. Choose among them."
+        )
+    return positions

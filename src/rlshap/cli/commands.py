@@ -4,7 +4,7 @@ import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -22,10 +22,14 @@ from rlshap.cli.options import (
     Seed,
     Source,
     Steps,
+    TrustCode,
     Workers,
     grouped,
     key_values,
 )
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 app = typer.Typer(
     add_completion=False,
@@ -53,19 +57,25 @@ def _command_line() -> str:
     return shlex.join(["rlshap", *sys.argv[1:]])
 
 
-def _job(
-    source: Source, out: Path, settings: Any, machine: Machine, depth: str, dry_run: bool, videos: bool = False
-) -> None:
-    from rlshap.jobs.audit import prepare, run_job
-    from rlshap.jobs.forecast import forecast
+def _load(source: Source) -> "tuple[rlshap.Agent | rlshap.UnboundAgent, Dataset | None]":
+    agent, log = source.load()
+    if isinstance(agent, rlshap.UnboundAgent) and log is not None:
+        agent = agent.bound(log["observation"].values)
+    if isinstance(agent, rlshap.Agent):
+        terminal.show_notes(agent.notes)
+    return agent, log
+
+
+def _job(source: Source, machine: Machine, dry_run: bool, **request_fields: Any) -> None:
+    from rlshap.jobs.runner import Request, forecast, run_job
 
     with rlshap.compute(**asdict(machine)):
-        agent, log = source.load()
-        terminal.show_notes(agent.notes)
+        agent, log = _load(source)
+        request = Request(agent, data=log, **request_fields)
         if dry_run:
-            terminal.show_forecast(*forecast(prepare(agent, out, settings, log)[0], settings, depth))
+            terminal.show_forecast(forecast(request))
         else:
-            terminal.show_run(run_job(agent, out, settings, depth, _command_line(), data=log, videos=videos))
+            terminal.show_run(run_job(request, _command_line()))
 
 
 @app.command()
@@ -83,8 +93,7 @@ def demo(machine: Machine, out: Out = Path("runs/demo"), seed: Seed = 0) -> None
 def check(source: Source, machine: Machine, episodes: Episodes = 10, seed: Seed = 0) -> None:
     """Test the set-up; exit with 1 if it has a fault."""
     with rlshap.compute(**asdict(machine)):
-        agent, log = source.load()
-        terminal.show_notes(agent.notes)
+        agent, log = _load(source)
         checks = rlshap.check(agent, log, episodes=episodes, seed=seed)
     terminal.show_checks(checks)
     raise typer.Exit(int((checks["status"] == "fails").any()))
@@ -94,7 +103,7 @@ def check(source: Source, machine: Machine, episodes: Episodes = 10, seed: Seed 
 @grouped
 def explain(source: Source, out: Out, question: Question, machine: Machine, dry_run: DryRun = False) -> None:
     """Compute Shapley values and rank the features."""
-    _job(source, out, question.settings(), machine, "explain", dry_run)
+    _job(source, machine, dry_run, out=out, settings=question.settings(), depth="explain")
 
 
 @app.command()
@@ -108,6 +117,9 @@ def audit(
         bool, Option("--deep", help="Add the return's Shapley values, interactions, deletion curves and a sensor set.")
     ] = False,
     videos: Annotated[bool, Option("--videos", help="Film the best and worst episodes.")] = False,
+    skip: Annotated[
+        list[str] | None, Option(metavar="STUDY", help="Leave out this study. --dry-run lists the studies.")
+    ] = None,
     blind_episodes: Annotated[int, Option(help="Episodes for each blinded feature.")] = 100,
     share: Annotated[float, Option(help="With --deep: the share of the return that the sensor set must keep.")] = 0.95,
     max_steps: Annotated[
@@ -117,7 +129,9 @@ def audit(
 ) -> None:
     """Explain, then test the explanation in closed loop."""
     settings = question.settings(blind_episodes=blind_episodes, share=share, max_steps=max_steps)
-    _job(source, out, settings, machine, "deep" if deep else "audit", dry_run, videos)
+    skipped = [name for entry in skip or [] for name in entry.split(",")]
+    depth = "deep" if deep else "audit"
+    _job(source, machine, dry_run, out=out, settings=settings, depth=depth, skip=skipped, videos=videos)
 
 
 @app.command()
@@ -132,7 +146,7 @@ def report(
     from rlshap.report.page import write_report
 
     if len(runs) > 1:
-        terminal.show_findings(*write_comparison(runs, out or "runs/comparison"))
+        terminal.show_findings(*write_comparison(runs, out or Path("runs/comparison")))
     elif out:
         raise rlshap.RlshapError("A run's report is written into its own folder. Leave out -o, or give several runs.")
     else:
@@ -166,19 +180,25 @@ def retrain(
     hyperparameters: Hyperparameters = None,
     episodes: Annotated[int, Option(help="Episodes to evaluate each agent on.")] = 100,
     seed: Seed = 0,
+    trust_code: TrustCode = False,
     workers: Workers = None,
     cluster: Cluster = None,
     dry_run: DryRun = False,
 ) -> None:
     """Train a new agent without each feature."""
-    options = {
-        "algorithm": algorithm,
-        "steps": steps,
-        "hyperparameters": key_values(hyperparameters),
-        "episodes": episodes,
-        "seed": seed,
-    }
-    result = rlshap.retrain(run, workers=workers, cluster=cluster, dry_run=dry_run, command=_command_line(), **options)
+    result = rlshap.retrain(
+        run,
+        algorithm=algorithm,
+        steps=steps,
+        hyperparameters=key_values(hyperparameters),
+        episodes=episodes,
+        seed=seed,
+        trust_code=trust_code,
+        workers=workers,
+        cluster=cluster,
+        dry_run=dry_run,
+        command=_command_line(),
+    )
     if not dry_run:
         terminal.show_run(result)
 
@@ -195,7 +215,16 @@ def reproduce(
     seed: Seed = 0,
 ) -> None:
     """Repeat the study of Engelhardt and others (2024)."""
-    options = {"quick": quick, "only": only and only.split(","), "retrain_with": retrain_with, "seed": seed}
-    for name, table in rlshap.reproduce(agents, out=out, command=_command_line(), **options, **asdict(machine)).items():
+    with rlshap.compute(**asdict(machine)):
+        tables = rlshap.reproduce(
+            agents,
+            out=out,
+            quick=quick,
+            only=only.split(",") if only else None,
+            retrain_with=retrain_with,
+            seed=seed,
+            command=_command_line(),
+        )
+    for name, table in tables.items():
         print(f"\n{out / name}.csv\n{table.round(2).to_string(index=False)}")
     print(f"\nFigures: {out / 'figures'}")

@@ -1,31 +1,39 @@
 """Options that several commands share, as dataclasses that `grouped` spreads into a command's signature."""
 
+import ast
 import functools
 import inspect
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import rlshap
-from rlshap.errors import RlshapError, reading
+from rlshap.errors import RlshapError
+from rlshap.file_kinds import FileKind, reading
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+    from rlshap.jobs.settings import Settings
 
 Out = Annotated[
     Path, Option("--out", "-o", metavar="DIR", help="The folder to write. The same command again continues in it.")
 ]
 Seed = Annotated[int, Option(help="Decides every episode and every sample.")]
 Episodes = Annotated[int, Option(help="Episodes for the background, and as many again to explain.")]
-Workers = Annotated[int | None, Option(help="Cores to use; by default all.")]
+Workers = Annotated[int | None, Option(help="How many cores to use; by default all.")]
 Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to send the tasks to.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only print the tasks and a forecast.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only print the studies and a forecast of their time.")]
 Steps = Annotated[int | None, Option(help="Training steps; by default RL Zoo's.")]
 Hyperparameters = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override one of RL Zoo's hyperparameters.")
 ]
 Pairs = list[str] | None
+TrustCode = Annotated[bool, Option("--trust-code", help="Let the agent's file run its author's code.")]
 
 
 @dataclass
@@ -46,17 +54,21 @@ class Source:
     )
     episode_column: Annotated[str | None, Option(help="The log's column of episode labels.")] = None
     action_columns: Annotated[
-        str | None, Option(metavar="A,B", help="The log's action columns, which are replayed.")
+        str | None, Option(metavar="A,B", help="The log's action columns, which the agent must reproduce.")
     ] = None
     feature_names: Annotated[
-        str | None, Option(metavar="A,B,C", help="One name an input; with --frames, one a sensor.")
+        str | None,
+        Option(metavar="A,B,C", help="One name per input, or with --frames per sensor. OLD=NEW renames only some."),
     ] = None
-    action_names: Annotated[str | None, Option(metavar="A,B", help="One name an output.")] = None
-    vecnormalize: Annotated[Path | None, Option(help="VecNormalize statistics that are not beside the checkpoint.")] = (
-        None
-    )
+    action_names: Annotated[str | None, Option(metavar="A,B", help="One name per output.")] = None
+    vecnormalize: Annotated[
+        str | None,
+        Option(metavar="FILE", help="VecNormalize statistics that are not beside the checkpoint, or none."),
+    ] = None
     frames: Annotated[int | None, Option(help="The inputs are this many stacked readings of each sensor.")] = None
-    frame_order: Annotated[str, Option(help="time: frame after frame. sensor: sensor after sensor.")] = "time"
+    frame_order: Annotated[
+        str, Option(help="time if whole frames follow each other, sensor if each sensor's readings do.")
+    ] = "time"
     output: Annotated[
         str | None, Option(help="The part of a policy's result that is the action: 0, a name, or 0:3.")
     ] = None
@@ -67,17 +79,21 @@ class Source:
         int | None, Option(metavar="N", help="The policy chooses among N actions, where no environment says so.")
     ] = None
     one_row: Annotated[bool, Option("--one-row", help="Call the policy with one observation at a time.")] = False
-    trust_code: Annotated[bool, Option("--trust-code", help="Let the agent's file run its author's code.")] = False
+    trust_code: TrustCode = False
 
-    def load(self) -> tuple[Any, Any]:
+    def load(self) -> "tuple[rlshap.Agent | rlshap.UnboundAgent, Dataset | None]":
         """The agent, and the log if there is one."""
         options = asdict(self)
-        log = {key: options.pop(key) for key in ("columns", "episode_column", "action_columns")}
-        source, data, kwargs = options.pop("agent"), options.pop("data"), key_values(options.pop("env_kwarg"))
-        if not data and any(log.values()):
+        del options["agent"], options["data"], options["env_kwarg"]
+        log_options = {key: options.pop(key) for key in ("columns", "episode_column", "action_columns")}
+        if self.data is None and any(log_options.values()):
             raise RlshapError("The options for columns describe a log. Name it with --data.")
-        agent = rlshap.load_agent(source, env_kwargs=kwargs, **options)
-        return agent, data and rlshap.read_log(data, agent=agent, **log)
+        if self.vecnormalize == "none":
+            options["vecnormalize"] = False
+        agent = rlshap.load_agent(self.agent, env_kwargs=key_values(self.env_kwarg), **options)
+        if self.data is None:
+            return agent, None
+        return agent, rlshap.read_log(self.data, agent=agent, **log_options)
 
 
 @dataclass
@@ -86,24 +102,34 @@ class Question:
 
     seed: Seed = 0
     episodes: Episodes = 10
-    n_states: Annotated[int, Option("--states", "--n-states", help="States to explain.")] = 1000
-    tolerance: Annotated[float, Option(help="RMS standard error of a state's values, in σ of the output.")] = 0.01
-    target: Annotated[str | None, Option(help="action, probability, logit, q, margin or value (the critic).")] = None
+    n_states: Annotated[int, Option("--states", "--n-states", help="How many states to explain.")] = 1000
+    tolerance: Annotated[
+        float, Option(help="The RMS standard error of a state's values, in standard deviations of the output.")
+    ] = 0.01
+    target: Annotated[
+        str | None,
+        Option(help="The output to explain: action, probability, logit, advantage, q, margin or value (the critic)."),
+    ] = None
     groups: Annotated[
         str | None,
-        Option(help="key, sensor, joint, onehot, row, column, patch, none, 'name=a,b;name=c,d' or a JSON file."),
+        Option(
+            help="Inputs that count as one feature: key, sensor, joint, onehot, row, column, patch, none, "
+            "'name=a,b;name=c,d' or a JSON file."
+        ),
     ] = None
     method: Annotated[str, Option(help="auto, exact, or kernel (plain KernelSHAP).")] = "auto"
-    removal: Annotated[str, Option(help="marginal, or conditional on the present features.")] = "marginal"
+    removal: Annotated[
+        str, Option(help="How absent features are filled in: marginal, or conditional on the present ones.")
+    ] = "marginal"
     reduce: Annotated[str | None, Option(help="Reduce the background first: sample or kmeans.")] = None
-    background_size: Annotated[int, Option(help="Rows of a reduced background.")] = 100
+    background_size: Annotated[int, Option(help="With --reduce: the rows of the reduced background.")] = 100
     stochastic: Annotated[bool, Option("--stochastic", help="The agent samples its actions in all episodes.")] = False
     ignore_checks: Annotated[
         bool, Option("--ignore-checks", help="Go on although a set-up check fails; the report says so.")
     ] = False
 
-    def settings(self, **more: Any) -> Any:
-        from rlshap.jobs.plan import Settings
+    def settings(self, **more: Any) -> "Settings":
+        from rlshap.jobs.settings import Settings
 
         return Settings(**asdict(self) | {"groups": _groups(self.groups)} | more)
 
@@ -113,12 +139,17 @@ class Machine:
     workers: Workers = None
     cluster: Cluster = None
     device: Annotated[str | None, Option(help="cpu or cuda; by default cuda where there is one.")] = None
+    step_timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="A simulator that is silent this long counts as hung [60].")
+    ] = None
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """Present each dataclass parameter of a command to Typer as its fields."""
     parameters = inspect.signature(command).parameters
-    kinds: dict[str, Any] = {name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)}
+    kinds: dict[str, Any] = {
+        name: parameter.annotation for name, parameter in parameters.items() if is_dataclass(parameter.annotation)
+    }
     members = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
 
     @functools.wraps(command)
@@ -126,20 +157,20 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
         built = {name: kinds[name](**{key: given.pop(key) for key in keys}) for name, keys in members.items()}
         command(**built, **given)
 
-    flat = [
-        q.replace(kind=q.KEYWORD_ONLY) for name, p in parameters.items() for q in members.get(name, {name: p}).values()
-    ]
+    flat = []
+    for name, parameter in parameters.items():
+        for member in members[name].values() if name in members else [parameter]:
+            flat.append(member.replace(kind=member.KEYWORD_ONLY))
     spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    spread.__annotations__ = {p.name: p.annotation for p in flat}
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return spread
 
 
 def key_values(pairs: Pairs) -> dict[str, Any]:
     """KEY=VALUE items; a value is read as a Python literal if it is one, and as text if not."""
-    import ast
-
     found = {}
-    for key, sign, text in (pair.partition("=") for pair in pairs or []):
+    for pair in pairs or []:
+        key, sign, text = pair.partition("=")
         if not sign:
             raise RlshapError(f"{key!r} has no value. Write KEY=VALUE.")
         try:
@@ -151,7 +182,7 @@ def key_values(pairs: Pairs) -> dict[str, Any]:
 
 def _groups(text: str | None) -> Any:
     if text and text.lower().endswith(".json"):
-        with reading(Path(text), "JSON groups"):
+        with reading(Path(text), "groups in JSON", FileKind.TEXT):
             return json.loads(Path(text).read_bytes())
     if text and "=" in text:
         entries = (entry.partition("=") for entry in text.split(";") if entry.strip())

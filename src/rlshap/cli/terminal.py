@@ -3,24 +3,32 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rlshap.execution.progress import duration
+from rlshap.phrases import duration
+
+if TYPE_CHECKING:
+    from xarray import Dataset
+
+    from rlshap.jobs.runner import Forecast
+    from rlshap.runs.folder import Run
 
 COLOURS = {"holds": "green", "doubtful": "yellow", "fails": "bold red", "not run": "dim"}
 MOST_ROWS = 30
+PIPE_WIDTH = 120
+
+Rows = Sequence[Sequence[str]]
 
 
-def _print(rows: Sequence[Sequence[str]], *, header: bool = True) -> None:
+def _print(rows: Rows, header: Sequence[str] = ()) -> None:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(*(rows[0] if header else []), box=None, show_header=header, pad_edge=False)
-    for row in rows[header:]:
+    table = Table(*header, box=None, show_header=bool(header), pad_edge=False)
+    for row in rows:
         table.add_row(*(Text("".join(filter(str.isprintable, str(cell))), COLOURS.get(cell, "")) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 120)
-    console.print(table, "")
+    Console(width=None if sys.stdout.isatty() else PIPE_WIDTH).print(table, "")
 
 
 def show_notes(notes: Iterable[str]) -> None:
@@ -28,40 +36,33 @@ def show_notes(notes: Iterable[str]) -> None:
         print(note, file=sys.stderr)
 
 
-def show_findings(page: Path, findings: Iterable[str], trust: Sequence[Sequence[str]] = ()) -> None:
-    _print([["-", sentence] for sentence in findings], header=False)
+def show_findings(page: Path, findings: Iterable[str], trust: Rows = ()) -> None:
+    _print([["-", sentence] for sentence in findings])
     if trust:
-        _print(trust, header=False)
+        _print(trust)
     print(f"Report: {page}")
 
 
-def show_run(run: Any) -> None:
-    from rlshap.report.findings import findings
-    from rlshap.report.policy_sections import ranking_table
+def show_run(run: "Run") -> None:
+    from rlshap.report.chapters.importance import ranking_table
+    from rlshap.report.summary import check_details, findings
     from rlshap.report.trust import trust
 
-    table = ranking_table(run)
-    _print(
-        table[: 1 + MOST_ROWS]
-        + [["", f"{len(table) - 1 - MOST_ROWS} more in importance.csv"]] * (len(table) > 1 + MOST_ROWS)
-    )
-    doubts = run.checks["detail"].values[run.checks["status"].values == "doubtful"]
-    rows = [[row.topic, row.status, row.figure] for row in trust(run)]
-    rows[1:1] = [["", "", doubt] for doubt in doubts]
-    show_findings(run.folder / "report.html", findings(run), rows)
+    header, *ranking = ranking_table(run)
+    if len(ranking) > MOST_ROWS:
+        ranking[MOST_ROWS:] = [["", f"{len(ranking) - MOST_ROWS} more in importance.csv"]]
+    _print(ranking, header)
+    checks, *other_topics = ([row.topic, row.status, row.figure] for row in trust(run))
+    doubts = [["", "", doubt] for doubt in check_details(run, "doubtful")]
+    show_findings(run.folder / "report.html", findings(run), [checks, *doubts, *other_topics])
 
 
-def show_checks(checks: Any) -> None:
-    _print(list(checks.to_dataframe()[["status", "detail"]].itertuples()), header=False)
+def show_checks(checks: "Dataset") -> None:
+    _print(list(checks.to_dataframe()[["status", "detail"]].itertuples()))
 
 
-def show_forecast(items: Sequence[Any], memory: float) -> None:
-    _print(
-        [
-            ["Study", "Tasks", "Time"],
-            *([item.study, item.tasks, duration(item.seconds) * bool(item.seconds)] for item in items),
-        ]
-    )
-    print(
-        f"In all about {duration(sum(item.seconds for item in items))} and {memory / 1e9:.1f} GB. Nothing was written."
-    )
+def show_forecast(forecast: "Forecast") -> None:
+    rows = [[name, cost.work, duration(cost.seconds) if cost.seconds else ""] for name, cost in forecast.costs.items()]
+    _print(rows, header=["Study", "Work", "Time"])
+    seconds = sum(cost.seconds for cost in forecast.costs.values())
+    print(f"In all this takes about {duration(seconds)} and {forecast.peak_bytes / 1e9:.1f} GB. Nothing was written.")

@@ -1,64 +1,89 @@
-"""Runs a list of tasks here, in worker processes or on a Dask cluster, and resumes it from a store."""
+"""Running a list of tasks in this process, in worker processes or on a Dask cluster, and resuming it from a store."""
 
 import gc
+import math
 import os
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import as_completed
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
 import loky
 
 from rlshap.errors import RlshapError
 from rlshap.execution.hashing import fingerprint
+from rlshap.execution.imports import SAFE_PATH, safe_child_processes
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import Arrays, compute, resources
 
-ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-IDLE = 30  # seconds after which workers leave
-WORTH_A_POOL = 2.0  # seconds of remaining work that repay starting worker processes
+if TYPE_CHECKING:
+    from distributed import Client
+
+WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | SAFE_PATH
+IDLE_SECONDS = 30  # workers exit after waiting this long for a task
+# Work goes to workers if it would take longer than this here. Starting them costs far more than using running ones.
+WORTH_STARTING_WORKERS = 1.5
+WORTH_RUNNING_WORKERS = 0.1
+
+Task = TypeVar("Task")
+Finished = Iterator[tuple[int, Arrays]]
+"""The index and the result of each task, in the order in which they finish."""
 
 
-_pool_used: deque[float] = deque(maxlen=1)
+@dataclass
+class _PoolState:
+    last_used: float = -math.inf
+
+    @property
+    def running(self) -> bool:
+        return time.monotonic() - self.last_used < IDLE_SECONDS
 
 
-def workers_are_up() -> bool:
-    return any(time.monotonic() - last < IDLE for last in _pool_used)
+_pool = _PoolState()
 
 
 def run_tasks(
-    work: Callable[[Any], Arrays],
-    tasks: Sequence[Any],
+    work: Callable[[Task], Arrays],
+    tasks: Sequence[Task],
     *,
     label: str,
-    identity: Any,
+    identity: object,
     threaded: bool = False,
-    long: bool = False,
+    expected_seconds: float = 0,
 ) -> list[Arrays]:
-    """`work(task)` for each task, in order. `work` carries what the tasks share, and travels once.
+    """Return `work(task)` for each task, in order.
 
-    `identity` and a task name its stored result. `threaded` work uses all cores by itself and advances the
-    bar by itself; `long` work goes to worker processes at once, without a trial in this one.
+    Args:
+        work: Carries what the tasks share, and is sent to each worker once.
+        label: The text beside the progress bar.
+        identity: Together with a task, this names the task's stored result.
+        threaded: The work uses all cores and advances the progress bar by itself.
+        expected_seconds: How long all tasks would take in this process, if that is known. Otherwise the first
+            task is timed to decide whether workers pay.
     """
     here = resources()
-    prefix = fingerprint(identity) if here.store else ""
-    keys = [fingerprint(prefix, task) if here.store else "" for task in tasks]
-    results = {i: found for i, key in enumerate(keys) if here.store and (found := here.store.get(key)) is not None}
-    left = {index: task for index, task in enumerate(tasks) if index not in results}
-    with bar(label, len(left), show=here.progress) as advance, ExitStack() as stack:
+    results: dict[int, Arrays] = {}
+    if here.store:
+        prefix = fingerprint(identity)
+        keys = [fingerprint(prefix, task) for task in tasks]
+        stored = {index: here.store.get(key) for index, key in enumerate(keys)}
+        results = {index: result for index, result in stored.items() if result is not None}
+    pending = {index: task for index, task in enumerate(tasks) if index not in results}
+
+    with bar(label, len(pending), show=here.progress) as advance, ExitStack() as cleanup:
         if here.cluster is not None:
-            finished = _on_cluster(work, left, here.cluster, stack)
+            finished = _on_cluster(work, pending, here.cluster, cleanup)
         elif threaded:
-            finished = ((index, work(task)) for index, task in left.items())
+            finished = ((index, work(task)) for index, task in pending.items())
         else:
-            finished = _locally(work, left, here.cores, long or here.workers is not None, stack)
+            finished = _on_this_machine(work, pending, expected_seconds, cleanup)
         for index, result in finished:
             results[index] = result
             if here.store:
@@ -68,66 +93,84 @@ def run_tasks(
     return [results[index] for index in range(len(tasks))]
 
 
-def _locally(
-    work: Callable[[Any], Arrays], left: dict[int, Any], cores: int, at_once: bool, stack: ExitStack
-) -> Iterator[tuple[int, Arrays]]:
-    packed = b""
-    while left and not packed:
-        if cores > 1 and len(left) > 1 and at_once:
+def _on_this_machine(
+    work: Callable[[Task], Arrays], pending: dict[int, Task], expected_seconds: float, cleanup: ExitStack
+) -> Finished:
+    """Run tasks in this process until those that are left repay workers."""
+    workers_requested = resources().workers is not None
+    may_use_workers = resources().cores > 1
+    while pending:
+        threshold = WORTH_RUNNING_WORKERS if _pool.running else WORTH_STARTING_WORKERS
+        if may_use_workers and len(pending) > 1 and (workers_requested or expected_seconds > threshold):
             try:
                 packed = pack(work)
-                break
             except RlshapError:
-                if resources().workers:
+                if workers_requested:
                     raise
-                cores = 1  # no one asked for workers
-        index, start = next(iter(left)), time.perf_counter()
-        result = work(left.pop(index))
-        at_once = (time.perf_counter() - start) * len(left) > WORTH_A_POOL
+                may_use_workers = False
+            else:
+                yield from _in_workers(packed, pending, cleanup)
+                return
+        index = next(iter(pending))
+        start = time.perf_counter()
+        result = work(pending.pop(index))
+        expected_seconds = (time.perf_counter() - start) * len(pending)
         yield index, result
-    if not left:
-        return
-    warnings.filterwarnings(
-        "ignore", "A worker (was restarted|stopped)", module="loky"
-    )  # it is replaced, and no task is lost
-    pool = loky.get_reusable_executor(
-        cores, timeout=IDLE, initializer=_start_worker, initargs=((os.getcwd(), *sys.path),), env=ONE_THREAD
-    )
-    stack.push(lambda kind, error, trace: pool.shutdown(kill_workers=True) if error else None)
-    stack.callback(lambda: _pool_used.append(time.monotonic()))
-    futures = {pool.submit(_run_packed, packed, task): index for index, task in left.items()}
+
+
+def _in_workers(packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> Finished:
+    cores = resources().cores
+    warnings.filterwarnings("ignore", "A worker (was restarted|stopped)", module="loky")  # no task is lost by that
+    with safe_child_processes():
+        pool = loky.get_reusable_executor(
+            cores,
+            timeout=IDLE_SECONDS,
+            initializer=_start_worker,
+            initargs=((os.getcwd(), *sys.path),),
+            env=WORKER_ENVIRONMENT,
+        )
+        timeout = resources().step_timeout
+        futures = {pool.submit(_run_packed, packed, task, timeout): index for index, task in pending.items()}
+
+    def finish(kind: object, error: BaseException | None, traceback: object) -> None:
+        if error:
+            pool.shutdown(kill_workers=True)
+        _pool.last_used = -math.inf if error else time.monotonic()
+
+    cleanup.push(finish)
     try:
         for future in as_completed(futures):
             result = future.result()
-            del left[futures[future]]
+            del pending[futures[future]]
             yield futures[future], result
     except loky.BrokenProcessPool as error:
-        raise _died([left[index] for index in list(left)[:cores]]) from error
+        raise _worker_died(list(pending.values())[:cores]) from error
 
 
 def _on_cluster(
-    work: Callable[[Any], Arrays], left: dict[int, Any], client: Any, stack: ExitStack
-) -> Iterator[tuple[int, Arrays]]:
+    work: Callable[[Task], Arrays], pending: dict[int, Task], client: "Client", cleanup: ExitStack
+) -> Finished:
     import distributed
 
-    packed = client.submit(bytes, pack(work), pure=False)  # a task, so a lost worker's copy is made again
-    futures = {client.submit(_run_packed, packed, task, pure=False): index for index, task in left.items()}
-    stack.callback(client.cancel, list(futures))
+    packed = client.submit(bytes, pack(work), pure=False)  # as a task, so that a lost worker's copy is made again
+    timeout = resources().step_timeout
+    futures = {client.submit(_run_packed, packed, task, timeout, pure=False): index for index, task in pending.items()}
+    cleanup.callback(client.cancel, list(futures))
     for future in distributed.as_completed(futures):
         try:
             yield futures[future], future.result()
         except distributed.KilledWorker as error:
-            raise _died([left[futures[future]]]) from error
+            raise _worker_died([pending[futures[future]]]) from error
 
 
-def _died(suspects: list[Any]) -> RlshapError:
+def _worker_died(suspects: Sequence[object]) -> RlshapError:
     return RlshapError(
         f"A worker died while it ran {' or '.join(map(str, suspects))}. The environment or the policy crashed, "
-        "or memory ran out. Run again with one worker to see the crash."
+        "or memory ran out. Run again with one worker to see where."
     )
 
 
-def pack(work: Any) -> bytes:
+def pack(work: object) -> bytes:
     try:
         return cloudpickle.dumps(work)
     except Exception as error:
@@ -137,28 +180,29 @@ def pack(work: Any) -> bytes:
         ) from error
 
 
-def _start_worker(place: tuple[str, ...]) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive a parent that is killed.
+def _start_worker(import_path: tuple[str, ...]) -> None:
+    """Leave Ctrl-C to the parent process, and exit if the parent is killed.
 
-    `place` is the parent's folder and import path: when they change, loky starts new workers that know it.
+    `import_path` is not read. When it changes, loky starts new workers, which inherit the parent's new path.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.set_threshold(100_000)
     parent = os.getppid()
 
-    def watch() -> None:
+    def watch_parent() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch_parent, daemon=True).start()
 
 
-_unpacked = threading.local()  # a Dask worker runs tasks on several threads, and work may hold environments
+_unpacked = threading.local()  # a Dask worker runs tasks on several threads, which must not share environments
 
 
-def _run_packed(packed: bytes, task: Any) -> Arrays:
+def _run_packed(packed: bytes, task: Any, step_timeout: float) -> Arrays:
     if getattr(_unpacked, "source", None) != packed:
-        _unpacked.work, _unpacked.source = cloudpickle.loads(packed), packed
-    with compute(workers=1, device="cpu", progress=False):
+        _unpacked.work = cloudpickle.loads(packed)
+        _unpacked.source = packed
+    with compute(workers=1, device="cpu", progress=False, step_timeout=step_timeout):
         return _unpacked.work(task)

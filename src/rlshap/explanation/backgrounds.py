@@ -1,43 +1,71 @@
-"""The paper's two ways to reduce a pool of observations to a small background."""
+"""The background, from which absent features take their values, and the paper's two ways to make it smaller."""
 
 import warnings
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 
 from rlshap.errors import RlshapError, check_choice, check_count
-from rlshap.spaces.groups import typical_row
+from rlshap.shapley.conditional import Mixture, Removal
+from rlshap.spaces.discrete import typical_row
 
-REDUCTIONS = ("sample", "kmeans")
-
-
-def check_reduction(method: str | None, size: int, removal: str) -> None:
-    if method is not None:
-        check_choice("reduce", method, REDUCTIONS)
-        check_count("background_size", size)
-        if removal != "marginal":
-            raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
+Reduction = Literal["sample", "kmeans"]
+REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
+DEFAULT_SIZE = 100
 
 
-def reduce_rows(
-    rows: np.ndarray, method: str, size: int, discrete: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """At most `size` rows and their weights: a sample, or KMeans centres weighted by cluster size.
+@dataclass(frozen=True)
+class Background:
+    """Weighted rows. With a `mixture` that is fitted to them, removal is conditional.
 
-    As in the paper, KMeans is unscaled and centres are not rounded; but `discrete` inputs take their
-    cluster's most frequent combination.
+    `outputs` are those of the explained function on the rows, if they are known already.
+    """
+
+    rows: np.ndarray
+    weights: np.ndarray
+    mixture: Mixture | None = None
+    outputs: np.ndarray | None = None
+
+    @classmethod
+    def uniform(
+        cls, rows: np.ndarray, mixture: Mixture | None = None, outputs: np.ndarray | None = None
+    ) -> "Background":
+        return cls(rows, np.full(len(rows), 1 / len(rows)), mixture, outputs)
+
+
+def check_reduction(method: Reduction | None, size: int, removal: Removal) -> None:
+    check_count("background_size", size)
+    if method is None:
+        if size != DEFAULT_SIZE:
+            raise RlshapError(
+                "background_size is the size of a reduced background. Choose one with reduce= (--reduce)."
+            )
+        return
+    check_choice("reduce", method, REDUCTIONS)
+    if removal != "marginal":
+        raise RlshapError("Conditional removal needs the whole background. Leave out reduce.")
+
+
+def reduced(
+    rows: np.ndarray, method: Reduction, size: int, discrete: np.ndarray, rng: np.random.Generator
+) -> Background:
+    """At most `size` rows: a sample, or KMeans centres that are weighted by the sizes of their clusters.
+
+    As in the paper, KMeans is unscaled and its centres are not rounded. But the `discrete` inputs of a centre take
+    a combination that occurs in its cluster.
     """
     if size >= len(rows):
-        return rows, np.full(len(rows), 1 / len(rows))
+        return Background.uniform(rows)
     if method == "sample":
-        return rows[rng.choice(len(rows), size, replace=False)], np.full(size, 1 / size)
+        return Background.uniform(rows[rng.choice(len(rows), size, replace=False)])
     from sklearn.cluster import KMeans
     from threadpoolctl import threadpool_limits
 
+    points = (rows - rows[0]).astype(np.float32)  # in this order, a reading far from zero keeps its digits
     with warnings.catch_warnings(), threadpool_limits(1):  # more threads would sum in an order of their own
         warnings.simplefilter("ignore")  # there may be fewer distinct rows than clusters
-        labels = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(
-            rows.astype(np.float32) - rows[0]
-        )
+        labels = KMeans(size, n_init=1, random_state=int(rng.integers(2**31))).fit_predict(points)
     used, counts = np.unique(labels, return_counts=True)
     centres = np.array([typical_row(rows[labels == label], discrete) for label in used], rows.dtype)
-    return centres, counts / len(rows)
+    return Background(centres, counts / len(rows))

@@ -1,33 +1,69 @@
-"""Runs the estimators on a Function: one batch of states at a time."""
+"""Running an estimator on any number of states, one batch at a time."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
+from scipy.special import stdtrit
 
 from rlshap.errors import RlshapError
 from rlshap.execution.parallel import run_tasks
-from rlshap.execution.progress import advancer
+from rlshap.execution.progress import share_reporter
 from rlshap.execution.resources import Arrays
-from rlshap.explanation.hardware import placed
-from rlshap.runtime.functions import Function
+from rlshap.explanation.games import GameFactory, OpenGame
 from rlshap.runtime.modules import torch_threads
-from rlshap.shapley.conditional import Mixture
-from rlshap.shapley.design import REPLICATES
-from rlshap.shapley.estimate import Crew, Estimate, exact, kernel_shap
-from rlshap.shapley.influence import MOST_BLOCKS, block_shifts, block_variance
-from rlshap.shapley.masking import ConditionalGame, MaskingGame, Model
-from rlshap.shapley.sampling import sample
-from rlshap.shapley.strata import order_rows, similar_together
+from rlshap.shapley.conditional_game import ConditionalGame, jackknife_shifts
+from rlshap.shapley.estimate import Estimate
+from rlshap.shapley.estimators import exact, kernel_shap, sampled
+from rlshap.shapley.games import Game
+from rlshap.shapley.influence import MOST_BLOCKS, BlockShifts, measure_block_shifts, variance_between_blocks
+from rlshap.shapley.sampler import Precision
+from rlshap.shapley.scheduler import Scheduler
+from rlshap.shapley.strata import similarity_order
+from rlshap.shapley.tuning import TUNING
 
-METHODS = ("auto", "exact", "kernel")
-MOST_STATES = 1024  # in a batch; they share their work
-STACK_CELLS = 2**24
-REVISION = 2  # of what a batch returns; stored batches of another are computed again
+Method = Literal["auto", "exact", "kernel"]
+METHODS = get_args(Method)
+
+MOST_STATES = 1024  # in a batch, within which states share their work
+MOST_REPLICATE_ENTRIES = 2**24  # in a batch
+BACKGROUND_ERROR_SHARE = 1 / 32  # of the estimator's queries, that are spent again on the background's error
+MOST_BACKGROUND_ERROR_QUERIES = 2**18
+
+
+@dataclass(frozen=True)
+class Population:
+    """The rows that the background stands for, and the block that each was drawn in. They give its error."""
+
+    games: GameFactory
+    blocks: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What to estimate, and how precisely. `tolerance` is in the unit of `games`, and `budget` in queries per state."""
+
+    games: GameFactory
+    method: Method = "auto"
+    tolerance: float = 0.01
+    budget: float = math.inf
+    population: Population | None = None
+
+
+@dataclass(frozen=True)
+class Solution:
+    shap: np.ndarray  # (state, feature, output)
+    stderr: np.ndarray
+    base: np.ndarray  # (state, output)
+    prediction: np.ndarray
+    estimator_variance: np.ndarray  # of each feature's importance
+    background_variance: np.ndarray
+    evaluations: float
+    exact: bool
 
 
 @dataclass(frozen=True)
@@ -39,145 +75,138 @@ class Batch:
         return f"batch {self.index} of the states"
 
 
-@dataclass(frozen=True)
-class Sampled:
-    """The rows that a background stands for, as a marginal problem, and the block that each was drawn in."""
+def solve(problem: Problem, states: np.ndarray, identity: object) -> Solution:
+    """`identity` names the function, for the store of finished batches."""
+    games = problem.games
+    entries_per_state = (1 + TUNING.replicates) * (games.feature_of_input.max() + 1) * len(games.unit)
+    batch_size = int(np.clip(MOST_REPLICATE_ENTRIES // entries_per_state, 1, MOST_STATES))
+    order = np.arange(len(states))
+    if len(states) > batch_size:
+        with torch_threads(1):
+            order = similarity_order(torch.from_numpy(states))  # similar states share more work
+    members = np.array_split(order, math.ceil(len(states) / batch_size))
+    batches = [Batch(index, states[own]) for index, own in enumerate(members)]
+    question = games.background.rows, games.background.weights, games.feature_of_input, games.unit, games.seed
+    results = run_tasks(
+        partial(solve_batch, problem),
+        batches,
+        label="Explaining",
+        identity=(identity, question, problem.tolerance, problem.method, games.background.mixture is None),
+        threaded=True,
+    )
 
-    problem: "Problem"
-    blocks: np.ndarray
+    def by_state(key: str) -> np.ndarray:
+        return np.concatenate([result[key] for result in results])[np.argsort(order)]
+
+    def weighted_sum(key: str, power: int) -> np.ndarray:
+        weights = np.array([len(own) / len(states) for own in members]) ** power
+        return np.tensordot(weights, [result[key] for result in results], axes=1)
+
+    # The batches have designs of their own, but one background, whose shifts may cancel between them.
+    shifts = BlockShifts(weighted_sum("block_shift", 1), weighted_sum("block_noise", 2))
+    return Solution(
+        shap=by_state("shap"),
+        stderr=by_state("stderr"),
+        base=by_state("base"),
+        prediction=by_state("prediction"),
+        estimator_variance=weighted_sum("estimator_variance", 2),
+        background_variance=variance_between_blocks(shifts),
+        evaluations=math.fsum(result["evaluations"] for result in results),
+        exact=all(result["exact"] for result in results),
+    )
 
 
-@dataclass
-class Problem:
-    """What all batches share. `owner` gives each input's feature.
-
-    `unit` (output) is what the tolerance is measured in. Calling a Problem solves one batch.
-    """
-
-    function: Function
-    background: np.ndarray
-    weights: np.ndarray
-    owner: np.ndarray
-    unit: np.ndarray
-    seed: tuple[int, ...]
-    tolerance: float = 0.01
-    budget: float = math.inf
-    method: str = "auto"
-    mixture: Mixture | None = None
-    episodes: Sampled | None = None
-    order: np.ndarray | None = field(default=None, init=False)
-    at_rows: np.ndarray | None = field(default=None, init=False)  # the function on the background, once known
-
-    def solve(self, states: np.ndarray, identity: object = None) -> Arrays:
-        """`shap`, `stderr`, `base` and `prediction` of all states; `evaluations` and `exact` of each batch;
-        and the variances of Eq. 4 that come from the estimator and from the background, for each feature."""
-        cells = (1 + REPLICATES) * (self.owner.max() + 1) * len(self.unit)
-        count = -(-len(states) // int(np.clip(STACK_CELLS // cells, 1, MOST_STATES)))
-        with torch_threads(1):  # similar states share more work
-            order = similar_together(torch.from_numpy(states)) if count > 1 else np.arange(len(states))
-        parts = np.array_split(order, count)
-        batches = [Batch(index, states[part]) for index, part in enumerate(parts)]
-        known = identity, self.background, self.weights, self.owner, self.unit, self.seed, self.tolerance, self.method
-        results = run_tasks(self, batches, label="Explaining", identity=(known, REVISION), threaded=True)
-        joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
-        joined |= {key: joined[key][np.argsort(order)] for key in ("shap", "stderr", "base", "prediction")}
-        share = np.array([len(part) for part in parts]) / len(states)
-        # Batches have designs of their own, but one background, whose shifts may cancel between them.
-        shifts, noise = np.tensordot(share, joined.pop("shifts"), 1), np.tensordot(share**2, joined.pop("noise"), 1)
-        return joined | {"estimator": share**2 @ joined["estimator"], "background": block_variance(shifts, noise)}
-
-    def __call__(self, batch: Batch) -> Arrays:
-        return self.solve_batch(batch.index, batch.states)
-
-    def solve_batch(self, index: int, states: np.ndarray) -> Arrays:
-        rng = np.random.default_rng([*self.seed, index])
-        live = self._live(states)
-        features, outputs = len(live), len(self.unit)
-        shap, stderr = np.zeros((2, len(states), features, outputs))
-        blocks = min(MOST_BLOCKS, len(np.unique(self.episodes.blocks))) if self.episodes else 1
-        variance, (shifts, noise) = np.zeros((1, features)), np.zeros((2, 1, blocks, features))
-        with self.playing(states, live) as (game, crew):
-            estimate = self._estimate(game, rng, crew) if live.any() else None
-            if estimate:
-                shap[:, live], stderr[:, live] = estimate.values.cpu().numpy(), estimate.stderr.cpu().numpy()
-                if not np.isfinite(shap + stderr).all():
-                    raise not_finite()
-                found = self._importance_errors(game, states, live, estimate, rng)
-                variance[0, live], shifts[0][:, live], noise[0][:, live] = found
-            base, prediction = game.base.cpu().numpy(), game.prediction.double().cpu().numpy()
-            crew.report(1)
-        counts = {
-            "evaluations": np.array([estimate.queries if estimate else 0]),
-            "exact": np.array([not estimate or estimate.exact]),
-        }
-        errors = {"estimator": variance, "shifts": shifts, "noise": noise}
-        return {"shap": shap, "stderr": stderr, "base": base, "prediction": prediction} | counts | errors
-
-    def _live(self, states: np.ndarray) -> np.ndarray:
-        """Features with an input that varies at all. The others are worth exactly zero, and sit out."""
-        first = self.background[0]
-        varies = (self.background != first).any(0) | (states[:, : len(first)] != first).any(0)
-        return np.bincount(self.owner, varies) > 0
-
-    def _estimate(self, game: MaskingGame, rng: np.random.Generator, crew: Crew) -> Estimate:
-        if self.method == "exact" or self.tolerance == 0:
-            return exact(game, crew)
-        if self.method == "kernel":
-            return kernel_shap(game, rng, crew)
-        return sample(
-            game, torch.as_tensor(self.unit, device=game.device), self.tolerance, rng, crew, budget=self.budget
-        )
-
-    def _importance_errors(
-        self, game: MaskingGame, states: np.ndarray, live: np.ndarray, estimate: Estimate, rng: np.random.Generator
-    ) -> tuple[np.ndarray, ...]:
-        """For Eq. 4: the estimator's variance, and the background's `block_shifts`."""
-        slope = estimate.values.sign() / estimate.values.new_tensor(self.unit * len(self.unit))
-        replicates = (estimate.errors * slope[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
-        variance = replicates.square().sum(0).cpu().numpy()
-        if not self.episodes:
-            return variance, np.zeros_like(variance), np.zeros_like(variance)
-        pool = self.episodes.problem
-        same = pool.background is self.background
-        with nullcontext((game, None)) if same else pool.playing(states, live) as (game, _):
-            blocks = self.episodes.blocks[self.order if same else pool.order]
-            return variance, *block_shifts(game, slope, blocks, min(estimate.queries // 32, 2**18), rng)
-
-    @contextmanager
-    def playing(self, states: np.ndarray, live: np.ndarray | None = None) -> Iterator[tuple[MaskingGame, Crew]]:
-        """The game of these states among the `live` features, by default all, and threads to play it."""
-        advance, shown = advancer(), [0.0]
-
-        def report(share: float) -> None:
-            advance(max(0, share - shown[0]))
-            shown[0] = max(share, shown[0])
-
-        owner = self.owner if live is None else np.where(live, live.cumsum() - 1, -1)[self.owner]
-        crowded = self.mixture and self.function.thread_safe  # draws run in NumPy, on each of our threads
-        with placed(self.function) as place, threadpool_limits(1) if crowded else nullcontext():
-            dtype, runner = self.function.dtype or states.dtype, place.runner
-            inputs, rows = (torch.from_numpy(np.array(a, dtype)).to(place.device) for a in (states, self.background))
-            if self.mixture:
-                game: MaskingGame = ConditionalGame(runner, inputs, rows, self.weights, owner, self.mixture)
+def solve_batch(problem: Problem, batch: Batch) -> Arrays:
+    games = problem.games
+    rng = np.random.default_rng([*games.seed, batch.index])
+    players = games.varying_features(batch.states)
+    n_blocks = min(MOST_BLOCKS, len(np.unique(problem.population.blocks))) if problem.population else 1
+    shape = len(batch.states), len(players), len(games.unit)
+    result = {
+        "shap": np.zeros(shape),
+        "stderr": np.zeros(shape),
+        "estimator_variance": np.zeros(len(players)),
+        "block_shift": np.zeros((n_blocks, len(players))),
+        "block_noise": np.zeros((n_blocks, len(players))),
+        "exact": np.array(True),
+    }
+    with games.open(batch.states, players) as opened:
+        game = opened.game
+        scheduler = Scheduler(game.model.parallel_map, share_reporter())
+        if players.any():
+            estimate = _estimate(problem, game, rng, scheduler)
+            if not estimate.is_finite:
+                raise not_finite()
+            # Importance is a mean of |φ| / unit, so to first order it is linear in φ, with these coefficients.
+            coefficients = estimate.values.sign() / estimate.values.new_tensor(games.unit * len(games.unit))
+            stderr = estimate.stderr.cpu().numpy()
+            if problem.population and isinstance(game, ConditionalGame):
+                shifts, fit_stderr = _mixture_errors(game, problem.population.blocks, coefficients, rng)
+                stderr = np.hypot(stderr, fit_stderr)
             else:
-                order = self._row_order(runner.model, inputs[:1], rows)
-                known = None if self.at_rows is None else torch.from_numpy(self.at_rows[order]).to(rows.device)
-                game = MaskingGame(runner, inputs, rows[order], self.weights[order], owner, known)
-                if known is None and game.at_rows is not None:
-                    self.at_rows = game.at_rows.cpu().numpy()[np.argsort(order)]
-            yield game, Crew(runner.spread, report)
+                shifts = _background_shifts(problem, opened, batch.states, players, coefficients, scheduler, rng)
+            result["shap"][:, players] = estimate.values.cpu().numpy()
+            result["stderr"][:, players] = stderr
+            result["estimator_variance"][players] = _importance_variance(estimate, coefficients)
+            result["block_shift"][:, players], result["block_noise"][:, players] = shifts
+            result["exact"] = np.array(estimate.is_exact)
+        scheduler.report(1)
+        return result | {
+            "base": game.base.cpu().numpy(),
+            "prediction": game.prediction.double().cpu().numpy(),
+            "evaluations": np.array(scheduler.queries_done),
+        }
 
-    def _row_order(self, model: Model, state: torch.Tensor, rows: torch.Tensor) -> np.ndarray:
-        """The same for every batch, unless states bring a context for the model to be probed in."""
-        context = state[:, rows.shape[1] :]
-        if self.order is None or context.numel():
-            unit, rng = torch.as_tensor(self.unit, device=rows.device), np.random.default_rng(self.seed)
 
-            def in_context(some: torch.Tensor) -> torch.Tensor:
-                return model(torch.cat([some, context.expand(len(some), -1)], 1))
+def _estimate(problem: Problem, game: Game, rng: np.random.Generator, scheduler: Scheduler) -> Estimate:
+    if problem.method == "exact" or problem.tolerance == 0:
+        return exact(game, scheduler)
+    if problem.method == "kernel":
+        return kernel_shap(game, rng, scheduler)
+    unit = torch.as_tensor(problem.games.unit, device=game.device)
+    return sampled(game, Precision(unit, problem.tolerance, problem.budget), rng, scheduler)
 
-            self.order = order_rows(in_context, rows, unit, self.owner, rng)
-        return self.order
+
+def _importance_variance(estimate: Estimate, coefficients: torch.Tensor) -> np.ndarray:
+    """The sampling variance of mean_state Σ_output coefficient · φ, for each player."""
+    replicates = (estimate.errors * coefficients[:, None].to(estimate.errors.dtype)).sum(3).mean(0)
+    return replicates.square().sum(0).cpu().numpy()
+
+
+def _background_shifts(
+    problem: Problem,
+    opened: OpenGame,
+    states: np.ndarray,
+    players: np.ndarray,
+    coefficients: torch.Tensor,
+    scheduler: Scheduler,
+    rng: np.random.Generator,
+) -> BlockShifts:
+    population = problem.population
+    if population is None:
+        return BlockShifts(np.zeros(1), np.zeros(1))
+    n_queries = min(int(BACKGROUND_ERROR_SHARE * scheduler.queries_done), MOST_BACKGROUND_ERROR_QUERIES)
+    same_rows = population.games is problem.games
+    with nullcontext(opened) if same_rows else population.games.open(states, players) as (game, row_order):
+        return measure_block_shifts(game, coefficients, population.blocks[row_order], n_queries, rng)
+
+
+def _mixture_errors(
+    game: ConditionalGame, blocks: np.ndarray, coefficients: torch.Tensor, rng: np.random.Generator
+) -> tuple[BlockShifts, np.ndarray]:
+    """What fitting the mixture to other episodes would change: the shifts of importance, and each value's error."""
+    shifts = jackknife_shifts(game, blocks, rng)
+    of_importance = BlockShifts(
+        np.array([(shift.values * coefficients).sum(2).mean(0).cpu().numpy() for shift in shifts]),
+        np.array([_importance_variance(shift, coefficients) for shift in shifts]),
+    )
+    of_values = BlockShifts(
+        np.array([shift.values.cpu().numpy() for shift in shifts]),
+        np.array([shift.stderr.square().cpu().numpy() for shift in shifts]),
+    )
+    # This error is itself estimated from few blocks. It is widened so that ±1.96 stderr covers 95% all the same.
+    widening = stdtrit(max(1, len(shifts) - 1), 0.975) / 1.96
+    return of_importance, widening * np.sqrt(variance_between_blocks(of_values))
 
 
 def not_finite() -> RlshapError:

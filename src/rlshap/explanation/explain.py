@@ -1,132 +1,142 @@
 """Shapley values of an agent's outputs, with standard errors."""
 
-import math
-import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rlshap.errors import RlshapWarning, check_choice, check_positive
+from rlshap.checks.verdicts import as_attributes
+from rlshap.errors import check_choice, check_positive
 from rlshap.execution.resources import compute
-from rlshap.explanation.backgrounds import check_reduction, reduce_rows
-from rlshap.explanation.engine import METHODS, Problem, Sampled
-from rlshap.explanation.question import Question, pose
-from rlshap.explanation.targets import DESCRIPTIONS
-from rlshap.spaces.groups import discrete_inputs
+from rlshap.execution.seeds import Stream, generator
+from rlshap.explanation.backgrounds import DEFAULT_SIZE, Reduction, check_reduction, reduced
+from rlshap.explanation.engine import METHODS, Method, Population, Problem, solve
+from rlshap.explanation.question import Options, Question, pose
+from rlshap.explanation.targets import DESCRIPTIONS, TargetName
+from rlshap.rollouts.steps import Data
+from rlshap.shapley.conditional import Removal
+from rlshap.spaces.discrete import discrete_inputs
+from rlshap.spaces.groups import GroupsLike
+from rlshap.spaces.layout import Names
 
 
 def explain(
     agent: Any,
-    states: Any,
+    states: Data,
     *,
-    background: Any,
+    background: Data,
     n_states: int | None = None,
     tolerance: float = 0.01,
     seed: int = 0,
-    target: str | None = None,
-    groups: Any = None,
-    method: str = "auto",
-    removal: str = "marginal",
-    reduce: str | None = None,
-    background_size: int = 100,
+    target: TargetName | None = None,
+    groups: GroupsLike = None,
+    method: Method = "auto",
+    removal: Removal = "marginal",
+    reduce: Reduction | None = None,
+    background_size: int = DEFAULT_SIZE,
     context: Any = None,
-    feature_names: Any = None,
+    feature_names: Names | None = None,
     ignore_checks: bool = False,
     workers: int | None = None,
     device: str | None = None,
 ) -> xr.Dataset:
-    """Split each output's deviation from its background mean among the features (the paper's Eq. 1).
+    """Split the difference between each output and its mean over the background among the features.
 
     Args:
-        agent: What `load_agent` returns or takes: a batched function and a torch module will do.
-        states: Episodes from `collect` or `read_log`, or an array of observations.
-        background: The same kinds; absent features take their values from its rows.
-        n_states: Explain this many states, drawn at random. By default all, in order.
-        tolerance: The RMS standard error of each state's values, in units of `scale`.
-        target: "action", "probability", "logit", "q", "margin" or "value"; by default what the agent acts on.
-        groups: Inputs that play as one feature: a rule, a mapping of names to inputs, or a label an input.
-        method: "auto" samples, or enumerates where that is cheaper; "exact"; or the paper's "kernel".
-        removal: "marginal" as in the paper, or "conditional" on the present features.
-        reduce: "sample" or "kmeans" first reduce the background to `background_size` rows.
-        context: Masks or memory for an array of states, if the agent has them.
-        ignore_checks: Go on although a set-up check fails. The result records it.
+        agent: What `load_agent` returns, or anything that it takes, such as a function or a torch module.
+        states: The observations to explain: episodes from `collect` or `read_log`, a DataFrame or an array.
+        background: Observations of the same kinds. An absent feature takes its value from one of these rows.
+        n_states: Explain this many of the states, drawn at random. By default all are explained, in order.
+        tolerance: The RMS standard error of each state's values, in standard deviations of the output.
+        seed: Decides which states are drawn, and all other sampling.
+        target: Which output to explain. By default it is what the agent acts on, and for Q-values the advantage.
+        groups: Inputs that count as one feature: a rule such as "joint", a mapping from names to inputs, or one
+            label per input.
+        method: "auto" samples, or enumerates where that is cheaper. "exact" always enumerates, and "kernel" is the
+            paper's KernelSHAP.
+        removal: "marginal" fills in absent features whatever the present ones are, as the paper does.
+            "conditional" draws them given the present ones.
+        reduce: "sample" or "kmeans" first reduces the background to `background_size` rows.
+        context: The action masks or the memory for an array of states, if the agent has them.
+        feature_names: One name per input.
+        ignore_checks: Go on although a set-up check fails. The result records that.
 
     Returns:
         `shap` and `stderr` (state, feature, output), `base` and `prediction` (state, output),
-        `observation(state, feature)` and `scale(output)`; see docs/reference.md for the rest.
+        `observation(state, feature)`, `scale(output)` and `constant(feature)`. docs/reference.md lists the rest.
     """
     check_choice("method", method, METHODS)
     check_positive("tolerance", tolerance, zero=True)
     check_reduction(reduce, background_size, removal)
     with compute(workers=workers, device=device):
-        options = {"n_states": n_states, "target": target, "groups": groups, "context": context}
+        options = Options(seed, target, groups, ignore_checks)
         question = pose(
-            agent, states, background, seed=seed, feature_names=feature_names, ignore_checks=ignore_checks, **options
+            agent, states, background, options, n_states=n_states, context=context, feature_names=feature_names
         )
-        problem = question.problem((seed, 1), removal, tolerance=tolerance, method=method)
-        problem.episodes = Sampled(replace(problem, background=question.pool.rows, mixture=None), question.pool.blocks)
+        games = question.games(question.whole_pool(removal), Stream.ESTIMATOR)
+        population = Population(games, question.pool.blocks)
         if reduce is not None:
-            discrete, rng = discrete_inputs(question.agent.layout, problem.background), np.random.default_rng([seed, 2])
-            rows, weights = reduce_rows(problem.background, reduce, background_size, discrete, rng)
-            problem = replace(problem, background=rows, weights=weights)
-        if reduce == "sample" and background_size < len(question.pool.rows):
-            # Its rows are drawn one by one, and their luck outweighs that of the episodes.
-            problem.episodes = Sampled(replace(problem, episodes=None), np.arange(len(problem.background)))
-        for verdict in question.verdicts:
-            if verdict.status == "doubtful":
-                warnings.warn(verdict.detail, RlshapWarning, stacklevel=2)
-        return explain_question(question, problem, reduce)
+            rows = question.pool.rows
+            discrete = discrete_inputs(question.agent.layout, rows)
+            smaller = reduced(rows, reduce, background_size, discrete, generator(seed, Stream.REDUCTION))
+            games = question.games(smaller, Stream.ESTIMATOR)
+            if reduce == "sample" and background_size < len(rows):
+                # These rows are drawn one by one, and their luck outweighs that of the episodes.
+                population = Population(games, np.arange(background_size))
+        return explanation_of(question, Problem(games, method, tolerance, population=population), reduce)
 
 
-def explain_question(question: Question, problem: Problem, reduce: str | None = None) -> xr.Dataset:
-    solved = problem.solve(question.inputs, question.identity)
+def explanation_of(question: Question, problem: Problem, reduction: Reduction | None = None) -> xr.Dataset:
+    solution = solve(problem, question.states, question.identity)
     agent, groups, steps, chosen = question.agent, question.groups, question.steps, question.chosen
-    each, per_output = ("state", "feature", "output"), ("state", "output")
+    background = problem.games.background
+    method = "kernel" if problem.method == "kernel" else "sampled"
+    if solution.exact:
+        method = "exact"
+    held_fixed = ""
+    if agent.actor.context_size:
+        held_fixed = "the mask of legal actions" if agent.actor.masked else "the memory"
     dataset = xr.Dataset(
         {
-            "shap": (each, solved["shap"]),
-            "stderr": (each, solved["stderr"]),
-            "base": (per_output, solved["base"]),
-            "prediction": (per_output, solved["prediction"]),
-            "observation": (("state", "feature"), groups.means(steps.rows[chosen])),
+            "shap": (("state", "feature", "output"), solution.shap),
+            "stderr": (("state", "feature", "output"), solution.stderr),
+            "base": (("state", "output"), solution.base),
+            "prediction": (("state", "output"), solution.prediction),
+            "observation": (("state", "feature"), groups.summarise(steps.rows[chosen])),
             "scale": ("output", question.scale),
             "unit": ("output", question.unit),
             "saturated": ("output", question.saturated),
-            "estimator_error": ("feature", np.sqrt(solved["estimator"])),
-            "background_error": ("feature", np.sqrt(solved["background"])),
+            "constant": ("feature", question.constant),
+            "estimator_error": ("feature", np.sqrt(solution.estimator_variance)),
+            "background_error": ("feature", np.sqrt(solution.background_variance)),
         },
         {
             "state": np.arange(len(chosen)),
             "feature": list(groups.names),
-            "output": list(question.target.outputs),
+            "output": list(question.target.output_names),
             "step": ("state", chosen),
-            "episode_index": ("state", steps.episode[chosen]),
+            "episode_index": ("state", steps.episode_or_block[chosen]),
         },
         {
             "agent": agent.name,
             "target": question.target.name,
             "explained": DESCRIPTIONS[question.target.name],
-            "held_fixed": "the mask of legal actions"
-            if agent.actor.masked
-            else "the memory" * bool(agent.actor.memory),
-            "method": "exact" if solved["exact"].all() else "kernel" if problem.method == "kernel" else "sampled",
+            "held_fixed": held_fixed,
+            "method": method,
             "tolerance": problem.tolerance,
-            "seed": problem.seed[0],
-            "removal": "conditional" if problem.mixture else "marginal",
-            "background": reduce or "pool",
-            "background_rows": len(problem.background),
-            "evaluations": math.fsum(solved["evaluations"]),
-            "whole_episodes": int(steps.labelled),
-            "background_episodes": len(np.unique(question.pool.episode)) * question.pool.labelled,
-            "size": f"{len(chosen)}×{len(question.scale)}",
-            "doubts": " ".join(verdict.detail for verdict in question.verdicts if verdict.status == "doubtful"),
-            "failed_checks": "; ".join(verdict.name for verdict in question.verdicts if verdict.status == "fails"),
+            "seed": question.seed,
+            "removal": "marginal" if background.mixture is None else "conditional",
+            "background": reduction or "pool",
+            "background_rows": len(background.rows),
+            "background_episodes": 0 if question.pool.episode is None else len(np.unique(question.pool.episode)),
+            "evaluations": solution.evaluations,
+            "whole_episodes": int(steps.episode is not None),
+            "n_states": len(chosen),
+            "n_outputs": len(question.scale),
+            **as_attributes(question.verdicts),
         },
     )
-    if not groups.trivial:
-        dataset.coords["group"] = xr.DataArray(
-            [groups.names[j] for j in groups.owner], {"input": list(agent.feature_names)}
-        )
+    if not groups.one_input_each:
+        group_of_input = [groups.names[feature] for feature in groups.feature_of_input]
+        dataset.coords["group"] = xr.DataArray(group_of_input, {"input": list(agent.feature_names)})
     return dataset

@@ -1,66 +1,79 @@
-"""Where a Function runs while it is explained: on a thread a core, or on a GPU."""
+"""Where a Function runs while it is explained: on one thread per core, or on a GPU."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 
 from rlshap.errors import RlshapError
-from rlshap.execution.resources import on_threads, resources
-from rlshap.runtime.functions import Function
+from rlshap.execution.resources import ParallelMap, resources, thread_map
+from rlshap.runtime.functions import Function, TensorFunction
 from rlshap.runtime.modules import torch_threads
-from rlshap.shapley.masking import Model, Runner
+from rlshap.shapley.masking import Model
 
-GPU_BATCH = 2**20
-GPU_SPEED = 100  # roughly, against a CPU core; planning gains little from a GPU
+GPU_BATCH_SIZE = 2**20
+GPU_SPEED = 100  # roughly, against one CPU core
+CALLS_FOR_THREADS = 8
 
 
 def chosen_device() -> torch.device:
     name = resources().device or ("cuda" if torch.cuda.is_available() else "cpu")
-    if name != "cpu" and not (name.startswith("cuda") and torch.cuda.is_available()):
-        found = "torch finds no CUDA device here" if name.startswith("cuda") else "only cpu and cuda are supported"
-        raise RlshapError(f"device is {name!r}, but {found}. Use cpu.")
+    if name != "cpu" and not name.startswith("cuda"):
+        raise RlshapError(f"device is {name!r}, but only cpu and cuda are supported. Use one of them.")
+    if name != "cpu" and not torch.cuda.is_available():
+        raise RlshapError(f"device is {name!r}, but torch finds no CUDA device here. Use cpu.")
     return torch.device(name)
 
 
-@dataclass(frozen=True)
-class Placed:
-    runner: Runner
-    device: torch.device
+@contextmanager
+def model_on_device(function: Function) -> Iterator[tuple[Model, torch.device]]:
+    """The function on tensors, and the device that they must be on.
+
+    Torch's own threads rest meanwhile, because a whole task per core is faster than splitting every small product.
+    """
+    device = chosen_device()
+    users_threads = torch.get_num_threads()
+    parallel_map: ParallelMap = thread_map if function.thread_safe else map
+    with torch_threads(1):
+        if device.type == "cuda" and (forward := function.on_gpu(device)):
+            with _without_tf32():
+                yield Model(forward, GPU_BATCH_SIZE, function.cost // GPU_SPEED, parallel_map), device
+            return
+
+        def prune(probes: torch.Tensor) -> TensorFunction:
+            return _on_cpu_tensors(function.pruned(probes.numpy(), parallel_map), users_threads)
+
+        model = Model(
+            _on_cpu_tensors(function, users_threads),
+            function.batch_size,
+            function.cost,
+            parallel_map,
+            least_calls=CALLS_FOR_THREADS if function.thread_safe else 1,
+            prune=prune if function.prunable else None,
+        )
+        yield model, torch.device("cpu")
 
 
 @contextmanager
-def placed(function: Function) -> Iterator[Placed]:
-    """The function on tensors, with threads to spread work over. Torch's own threads rest meanwhile:
-    whole units of work on each core beat splitting every small product."""
-    device, threads = chosen_device(), torch.get_num_threads()
-    with ExitStack() as stack:
-        stack.enter_context(torch_threads(1))
-        spread = on_threads if function.thread_safe else map
-        if device.type == "cuda" and (model := function.on_gpu(device)):
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            stack.enter_context(torch.backends.cudnn.flags(enabled=True, allow_tf32=False))
-            torch.set_float32_matmul_precision("highest")  # TF32 would add an error that stderr does not count
-            yield Placed(Runner(model, GPU_BATCH, spread, effort=function.effort // GPU_SPEED), device)
-            return
-
-        def narrow(probes: torch.Tensor) -> Model:
-            return _on_tensors(function.narrowed(probes.numpy(), spread), threads)
-
-        model, shares = _on_tensors(function, threads), 8 if function.thread_safe else 1
-        runner = Runner(model, function.batch, spread, narrow if function.narrows else None, shares, function.effort)
-        yield Placed(runner, torch.device("cpu"))
+def _without_tf32() -> Iterator[None]:
+    """TF32 would add an error that the standard errors do not count."""
+    precision = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(precision)
 
 
-def _on_tensors(function: Function, threads: int) -> Model:
-    def tuned(rows: torch.Tensor) -> torch.Tensor:
+def _on_cpu_tensors(function: Function, users_threads: int) -> TensorFunction:
+    def on_any_thread(rows: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(function(rows.numpy()))
 
-    def users(rows: torch.Tensor) -> torch.Tensor:
-        with torch_threads(threads):  # it is called from one thread, and may use torch's
+    def on_one_thread(rows: torch.Tensor) -> torch.Tensor:
+        with torch_threads(users_threads):  # so it may use torch's threads itself
             outputs = function(rows.numpy())
         return torch.from_numpy(np.ascontiguousarray(outputs, np.promote_types(outputs.dtype, np.float32)))
 
-    return tuned if function.thread_safe else users
+    return on_any_thread if function.thread_safe else on_one_thread

@@ -1,4 +1,4 @@
-"""From what a user passes to the arrays that the engine takes."""
+"""From what a user passes to the arrays that the engine takes. The set-up checks run on the way."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,110 +7,179 @@ import numpy as np
 import pandas as pd
 
 from rlshap.agent import Agent
-from rlshap.checks.policy import check_policy, mixed_rows
-from rlshap.checks.verdicts import Verdict, enforce
+from rlshap.checks.gate import Evidence, gate_for_data
+from rlshap.checks.policy import mixed_rows
+from rlshap.checks.verdicts import Verdict
 from rlshap.errors import RlshapError, check_choice, check_count, check_seed
-from rlshap.explanation.engine import Problem, not_finite
+from rlshap.execution.seeds import Stream, generator
+from rlshap.explanation.backgrounds import Background
+from rlshap.explanation.engine import not_finite
+from rlshap.explanation.games import GameFactory
 from rlshap.explanation.targets import Target, target_of
-from rlshap.rollouts.steps import Steps, agent_and_steps, as_steps
-from rlshap.shapley.conditional import REMOVALS, Mixture
-from rlshap.spaces.groups import Groups, discrete_inputs, resolve_groups
+from rlshap.rollouts.steps import Data, Steps, agent_and_steps, as_steps
+from rlshap.shapley.conditional import REMOVALS, Mixture, Removal
+from rlshap.spaces.discrete import discrete_inputs
+from rlshap.spaces.groups import Groups, GroupsLike, resolve_groups
+from rlshap.spaces.layout import Names
 
 MOST_VALUES = 2**29  # states × features × outputs
-QUIET = 0.05  # an output that moves less than this share of what mixing moves it is practically constant
+MIXED_PROBES = 256
+NEARLY_CONSTANT = 0.02  # an output's σ over real states, as a share of its σ over mixed ones
+AT_LIMIT = 0.005  # of an action's range
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options that all studies of the policy share. `explain` documents them."""
+
+    seed: int = 0
+    target: str | None = None
+    groups: GroupsLike = None
+    ignore_checks: bool = False
 
 
 @dataclass(frozen=True)
 class Question:
-    """`everything` is all `steps` with their context, and `chosen` says which of them are asked about."""
+    """What is to be explained, checked and as arrays."""
 
     agent: Agent
     target: Target
     groups: Groups
     steps: Steps
     pool: Steps
+    """The whole background, before any reduction."""
+    all_inputs: np.ndarray
+    """The rows of `steps` as the target's function takes them."""
     chosen: np.ndarray
-    everything: np.ndarray
+    """The indices of the steps that are explained."""
     scale: np.ndarray
+    """Each output's standard deviation σ over real states."""
     unit: np.ndarray
+    """What each output's tolerance and importance are measured in. It is σ unless the output is nearly constant."""
     saturated: np.ndarray
+    pool_outputs: np.ndarray | None
+    seed: int
     verdicts: list[Verdict]
-    at_pool: np.ndarray | None
 
     @property
     def identity(self) -> tuple[str, str]:
         return self.agent.sha256, self.target.name
 
     @property
-    def inputs(self) -> np.ndarray:
-        return self.everything[self.chosen]
+    def states(self) -> np.ndarray:
+        return self.all_inputs[self.chosen]
 
-    def problem(self, seed: tuple[int, ...], removal: str = "marginal", **options: Any) -> Problem:
-        """Against the whole pool."""
+    @property
+    def constant(self) -> np.ndarray:
+        """For each feature, whether it has one value throughout the steps and the pool."""
+        first = self.pool.rows[0]
+        return self.groups.all_inputs((self.pool.rows == first).all(0) & (self.steps.rows == first).all(0))
+
+    def whole_pool(self, removal: Removal = "marginal") -> Background:
         check_choice("removal", removal, REMOVALS)
-        rows, mixture = self.pool.rows, None
-        if removal == "conditional":
-            mixture = Mixture.fit(rows, discrete_inputs(self.agent.layout, rows), seed[0])
-            rows = mixture.rows
-        weights = np.full(len(rows), 1 / len(rows))
-        problem = Problem(self.target.function, rows, weights, self.groups.owner, self.unit, seed, **options)
-        problem.mixture, problem.at_rows = mixture, None if mixture else self.at_pool
-        return problem
+        rows = self.pool.rows
+        if removal == "marginal":
+            return Background.uniform(rows, outputs=self.pool_outputs)
+        return Background.uniform(rows, Mixture.fit(rows, discrete_inputs(self.agent.layout, rows), self.seed))
+
+    def games(self, background: Background, stream: Stream, *keys: int) -> GameFactory:
+        seed = (self.seed, int(stream), *keys)
+        return GameFactory(self.target.function, background, self.groups.feature_of_input, self.unit, seed)
 
 
 def pose(
     source: Any,
-    states: Any,
-    background: Any,
+    states: Data,
+    background: Data,
+    options: Options,
     *,
-    seed: int,
     n_states: int | None = None,
-    target: str | None = None,
-    groups: Any = None,
     context: Any = None,
-    feature_names: Any = None,
-    ignore_checks: bool = False,
+    feature_names: Names | None = None,
 ) -> Question:
-    check_seed(seed)
-    agent, steps = agent_and_steps(source, states, "states", others=background)
-    pool = as_steps(agent, background, "background rows")
-    if pool.header and steps.header:  # neither has the agent's names, but they can be matched with each other
-        pool = as_steps(agent.renamed(steps.header), background, "background rows")
-    if pool.header and isinstance(states, pd.DataFrame | pd.Series):
-        raise RlshapError("The states and the background have different column names. Give both the same.")
+    check_seed(options.seed)
+    agent, steps = agent_and_steps(source, states, "states", background=background)
+    pool = _pool_for(agent, steps, background, named_columns=isinstance(states, pd.DataFrame | pd.Series))
     if feature_names is not None:
         agent = agent.renamed(feature_names)
-    rng, aim = np.random.default_rng([seed, 0]), target_of(agent, target)
-    everything = agent.with_context(steps.rows, steps.context if context is None else context)
-    everything = aim.inputs(agent, everything.astype(np.result_type(everything, pool.rows), copy=False))
-    chosen = np.arange(len(everything))
+    with_context = agent.with_context(steps.rows, steps.context if context is None else context)
+    with_context = with_context.astype(np.result_type(with_context, pool.rows), copy=False)
+    groups = resolve_groups(options.groups, agent.layout, np.vstack([_thinned(steps.rows), _thinned(pool.rows)]))
+
+    rng = generator(options.seed, Stream.STATES)
+    chosen = np.arange(len(with_context))
     if n_states is not None:
         check_count("n_states", n_states)
         chosen = np.sort(rng.permutation(chosen)[:n_states])
-    grouping = resolve_groups(groups, agent.layout, np.vstack([_thinned(steps.rows), _thinned(pool.rows)]))
-    if (count := len(chosen) * len(grouping) * len(aim.outputs)) > MOST_VALUES:
-        raise RlshapError(f"This asks for {count:,} values; the limit is {MOST_VALUES:,}. Lower n_states (--states).")
+    n_values = len(chosen) * len(groups) * len(agent.output_names)
+    if n_values > MOST_VALUES:
+        raise RlshapError(
+            f"This asks for {n_values:,} values; the limit is {MOST_VALUES:,}. Lower n_states (--states)."
+        )
 
-    probes = mixed_rows(everything, pool.rows, grouping.owner, rng)
-    verdicts = check_policy(agent, aim.function, everything, steps, pool.rows, probes)
-    enforce(verdicts, ignore_checks)
-    real = everything if steps.whole else _in_contexts(pool.rows, everything)
-    outputs, mixed = aim.function.in_batches(real), aim.function.in_batches(probes)
-    if not (np.isfinite(outputs).all() and np.isfinite(mixed).all()):
+    evidence = Evidence(steps, with_context, pool.rows, groups)
+    verdicts = gate_for_data(agent, evidence, options.seed, ignore_checks=options.ignore_checks)
+    target = target_of(agent, options.target, _in_contexts(_thinned(pool.rows), with_context))
+    inputs = target.inputs(agent, with_context)
+    probes = mixed_rows(inputs, pool.rows, groups.feature_of_input, rng, MIXED_PROBES)
+    target.function.tune(probes[:64])
+    real_outputs = target.function.in_batches(inputs if steps.whole_episodes else _in_contexts(pool.rows, inputs))
+    mixed_outputs = target.function.in_batches(probes)
+    if not (np.isfinite(real_outputs).all() and np.isfinite(mixed_outputs).all()):
         raise not_finite()
-    scale, moved = outputs.std(0, dtype=float), mixed.std(0, dtype=float)
-    floor = 1e-5 * np.abs(mixed).max(0) if mixed.dtype == np.float32 else 1e-12 * np.abs(mixed).max(0)
-    unit = np.where(
-        scale > np.maximum(QUIET * moved, floor), scale, np.where(moved > floor, moved, np.maximum(1, 1e5 * floor))
+    scale = real_outputs.std(0, dtype=float)
+    are_pool_outputs = (
+        not steps.whole_episodes and target.function.thread_safe and inputs.shape[1] == agent.layout.width
     )
-    actions, saturated = agent.actor.actions, np.zeros(len(scale))
-    if aim.name == "action" and np.isfinite(actions.high - actions.low).any():
-        executed = outputs if steps.whole else aim.function.in_batches(everything)
-        slack = 0.005 * np.nan_to_num(actions.high - actions.low, posinf=0)
-        saturated = ((executed <= actions.low + slack) | (executed >= actions.high - slack)).mean(0)
-    reusable = not steps.whole and aim.function.thread_safe and everything.shape[1] == pool.rows.shape[1]
-    at_pool = outputs if reusable else None
-    return Question(agent, aim, grouping, steps, pool, chosen, everything, scale, unit, saturated, verdicts, at_pool)
+    return Question(
+        agent=agent,
+        target=target,
+        groups=groups,
+        steps=steps,
+        pool=pool,
+        all_inputs=inputs,
+        chosen=chosen,
+        scale=scale,
+        unit=_unit(scale, mixed_outputs),
+        saturated=_saturated(agent, target, inputs, real_outputs if steps.whole_episodes else None),
+        pool_outputs=real_outputs if are_pool_outputs else None,
+        seed=options.seed,
+        verdicts=verdicts,
+    )
+
+
+def _pool_for(agent: Agent, steps: Steps, background: Data, *, named_columns: bool) -> Steps:
+    pool = as_steps(agent, background, "background rows")
+    if pool.foreign_header and steps.foreign_header:  # neither has the agent's names, but they may have each other's
+        like_the_states = agent.with_layout(agent.layout.with_names(steps.foreign_header))
+        pool = as_steps(like_the_states, background, "background rows")
+    if pool.foreign_header and named_columns:
+        raise RlshapError("The states and the background have different column names. Give both the same.")
+    return pool
+
+
+def _unit(scale: np.ndarray, mixed_outputs: np.ndarray) -> np.ndarray:
+    """σ, unless that is so small beside the output's spread over mixed states that dividing by it would mislead.
+
+    Below the share NEARLY_CONSTANT of that spread, the unit rises again as σ falls, until it is the spread itself.
+    It is thus continuous in σ. An output that only rounding moves has the unit 1.
+    """
+    mixed_std = mixed_outputs.std(0, dtype=float)
+    rounding = (1e-5 if mixed_outputs.dtype == np.float32 else 1e-12) * np.abs(mixed_outputs).max(0)
+    threshold = NEARLY_CONSTANT * mixed_std
+    mirrored = threshold**2 / np.maximum(scale, NEARLY_CONSTANT * threshold + 1e-300)
+    unit = np.maximum(np.maximum(scale, mirrored), rounding)
+    return np.where(np.maximum(scale, mixed_std) > rounding, unit, np.maximum(1, 1e5 * rounding))
+
+
+def _saturated(agent: Agent, target: Target, inputs: np.ndarray, outputs: np.ndarray | None) -> np.ndarray:
+    """For each output, the share of the steps in which it is an action at one of its limits."""
+    actions = agent.actor.actions
+    if target.name != "action" or not np.isfinite(actions.high - actions.low).any():
+        return np.zeros(len(target.output_names))
+    executed = target.function.in_batches(inputs) if outputs is None else outputs
+    slack = AT_LIMIT * np.nan_to_num(actions.high - actions.low, posinf=0)
+    return ((executed <= actions.low + slack) | (executed >= actions.high - slack)).mean(0)
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:
@@ -118,5 +187,7 @@ def _thinned(rows: np.ndarray) -> np.ndarray:
 
 
 def _in_contexts(rows: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """Background rows, each in some state's context."""
+    """Background rows, each in the context of some state."""
+    if states.shape[1] == rows.shape[1]:
+        return rows.astype(states.dtype, copy=False)
     return np.hstack([rows, states[np.arange(len(rows)) % len(states), rows.shape[1] :]])

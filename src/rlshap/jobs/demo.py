@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from rlshap.jobs.audit import run_job
-from rlshap.jobs.plan import Settings
+from rlshap.jobs.runner import Request, run_job
+from rlshap.jobs.settings import Settings
 from rlshap.loaders.load import DEMO, load_agent
 from rlshap.runs.folder import Run
 
@@ -19,4 +19,4 @@ def demo(out: Path, seed: int, command: str) -> Run:
         repeats=3,
         timeline_steps=300,
     )
-    return run_job(load_agent(DEMO), out, settings, "audit", command)
+    return run_job(Request(load_agent(DEMO), out, settings, "audit"), command)

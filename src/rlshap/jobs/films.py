@@ -1,54 +1,63 @@
 """An audit's videos, and the pictures for the report's explorer."""
 
+import math
+
 import numpy as np
 import xarray as xr
 
 from rlshap.errors import RlshapError
 from rlshap.execution.progress import announce
-from rlshap.jobs.plan import Inputs, Settings, reference_of
-from rlshap.rollouts.play import policy_name
-from rlshap.rollouts.video import record_videos, still_frames
-from rlshap.runs.folder import RunWriter
+from rlshap.jobs.study import Job
+from rlshap.results import flagged
+from rlshap.rollouts.play import policy_mode
+from rlshap.rollouts.video import still_frames
+from rlshap.runs.writer import RunWriter
+from rlshap.studies.closed_loop.videos import record_videos
 
-FRAMES = 250
+MOST_PICTURES = 250
+MOST_SURPRISES = 2
 
 
-def film(run: RunWriter, inputs: Inputs, settings: Settings) -> None:
-    """The full agent, its worst loss and its surprises. A failure here costs no other result."""
-
-    def frames() -> xr.Dataset:
-        length = run.timeline.sizes["state"]
-        stride = -(-length // FRAMES)
-        policy = policy_name(settings.stochastic)
-        pictures = still_frames(
-            inputs.agent, int(run.timeline.attrs["episode_seed"]), list(range(0, length, stride)), policy=policy
-        )
-        ends = np.cumsum([len(picture) for picture in pictures])
-        return xr.Dataset(
-            {"jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)), "end": ("frame", ends)},
-            attrs={"stride": stride},
-        )
-
+def film(run: RunWriter, job: Job) -> None:
+    """Film the intact agent, its worst loss and its surprises. A failure here costs no other result."""
     try:
-        inputs.agent.environment()
-        found, folder = run.agreement.sortby("mean_return"), run.folder / "videos"
-        reference = reference_of(inputs, settings, run)
-        for feature in dict.fromkeys(
-            [None, found["feature"].values[0], *found["feature"].values[found["surprise"].values][:2]]
-        ):
-            announce(f"Filming the agent {f'without {feature}' if feature else 'with all features'}.")
+        job.agent.environment()
+        if "agreement" not in run:
+            raise RlshapError("They show the episodes of the blinding study, which did not run.")
+        worst_first = run.agreement.sortby("mean_return")
+        worst = str(worst_first["feature"].values[0])
+        for feature in dict.fromkeys([None, worst, *flagged(worst_first, "surprise")[:MOST_SURPRISES]]):
+            announce(f"Filming the agent without {feature}." if feature else "Filming the agent with all features.")
             record_videos(
-                inputs.agent,
+                job.agent,
                 run.blinding,
-                reference=reference,
-                out=folder,
-                feature=feature and str(feature),
-                groups=inputs.groups,
+                reference=job.reference,
+                out=run.folder / "videos",
+                feature=feature,
+                groups=job.groups,
+                ignore_checks=True,
             )
         run.info["not_run"].pop("videos", None)
-        if "episode_seed" in run.timeline.attrs:
-            run.result("frames", frames)
+        if "timeline" in run and "episode_seed" in run.timeline.attrs:
+            run.result("frames", lambda: _pictures(job, run.timeline))
         run.save()
     except RlshapError as error:
-        announce(f"No videos: {error}")
+        announce(f"There are no videos. {error}")
         run.skip("videos", str(error))
+
+
+def _pictures(job: Job, timeline: xr.Dataset) -> xr.Dataset:
+    """The JPEG files of every `stride`-th step, one after another in `jpeg`. Each ends at its entry of `end`."""
+    n_steps = timeline.sizes["state"]
+    stride = math.ceil(n_steps / MOST_PICTURES)
+    seed = int(timeline.attrs["episode_seed"])
+    pictures = still_frames(
+        job.agent, seed, list(range(0, n_steps, stride)), policy=policy_mode(job.settings.stochastic)
+    )
+    return xr.Dataset(
+        {
+            "jpeg": ("byte", np.frombuffer(b"".join(pictures), np.uint8)),
+            "end": ("frame", np.cumsum([len(picture) for picture in pictures])),
+        },
+        attrs={"stride": stride},
+    )

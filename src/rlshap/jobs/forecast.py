@@ -1,115 +1,121 @@
-"""`--dry-run`: what a job would do, and how long it would take, from small timed trials."""
+"""`--dry-run`: how long a job would take, from small timed trials and each study's declared cost."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
 
 import rlshap
-from rlshap.execution.resources import compute, resources
+from rlshap.execution.resources import resources
+from rlshap.execution.seeds import episode_seeds
 from rlshap.explanation.engine import MOST_STATES
-from rlshap.jobs.plan import Inputs, Settings, steps
-from rlshap.rollouts.steps import as_steps
-from rlshap.studies.closed_loop.returns import EPISODES_PER_FEATURE
-from rlshap.studies.policy.background import budget_for
+from rlshap.jobs.study import Cost, Job
+from rlshap.rollouts.loop import SLOTS, Episodes
+from rlshap.rollouts.play import play_until, seconds_per_episode
+from rlshap.studies.closed_loop.experiment import BlindingOptions, Experiment
 
 BASE_BYTES = 800e6  # the libraries, and one batch's working memory
-SHARING = 0.3  # a state costs about n ** −SHARING of its lone cost in a batch of n
+BYTES_PER_VALUE = 64
+SHARING_EXPONENT = 0.3  # in a batch of n, a state costs about n ** −0.3 of what it costs alone
+LEAST_EVALUATIONS = 500  # per state, for the pilot
 TRIAL_STATES = 32
+TRIAL_TOLERANCE = 0.015
+TRIAL_SECONDS = 3  # for episodes
 
 
-@dataclass(frozen=True)
-class Item:
-    study: str
-    tasks: str
+class Trial(NamedTuple):
+    """A small explanation, from which larger ones are forecast."""
+
+    evaluations: float
     seconds: float
-
-
-@dataclass(frozen=True)
-class Trial:
-    """A small explanation, from which larger ones are foretold."""
-
-    result: xr.Dataset
-    seconds: float
+    n_states: int
+    n_outputs: int
+    tolerance: float
+    was_sampled: bool
 
     @property
-    def rate(self) -> float:
-        return self.result.attrs["evaluations"] / self.seconds or 1e6
+    def evaluations_per_second(self) -> float:
+        return self.evaluations / self.seconds or 1e6
 
-    def scaled(self, states: int, tolerance: float) -> tuple[str, float]:
-        attrs, tried = self.result.attrs, self.result.sizes["state"]
-        each = attrs["evaluations"] / tried
-        if attrs["method"] == "sampled":
-            each *= (attrs["tolerance"] / tolerance) ** 2 * (tried / min(states, MOST_STATES)) ** SHARING
-            each = max(500, each)
-        return f"{states:,} states, about {states * each:,.0f} policy evaluations", states * each / self.rate
-
-
-def forecast(inputs: Inputs, settings: Settings, depth: str) -> tuple[list[Item], float]:
-    """The studies with their work and time, and the peak memory of the main process in bytes."""
-    s, features, cores = settings, len(inputs.groups), resources().cores
-    asked: dict[str, Any] = {"background": inputs.pool, "groups": inputs.groups, "ignore_checks": True}
-    asked |= s.section("target", "removal")
-    available, tolerance = inputs.episodes.sizes["step"], max(s.tolerance, 0.015)
-    rlshap.explain(inputs.agent, inputs.episodes, n_states=1, tolerance=1, **asked)  # warms up
-
-    def tried(count: int, **options: Any) -> Trial:
-        return Trial(*_timed(lambda: rlshap.explain(inputs.agent, inputs.episodes, n_states=count, **asked, **options)))
-
-    usual = own = tried(TRIAL_STATES, tolerance=tolerance)  # the other studies do not take the explanation's method
-    if s.method != "auto" or s.reduce or not s.tolerance:
-        count = TRIAL_STATES if s.method == "auto" and s.tolerance else 2
-        own = tried(count, tolerance=s.tolerance and tolerance, **s.section("method", "reduce", "background_size"))
-    rate = usual.rate
-
-    def explaining(states: int, at: float) -> tuple[str, float]:
-        return usual.scaled(min(states, available), at)
-
-    first_episode = int((as_steps(inputs.agent, inputs.episodes, "states").episode == 0).sum())
-    first_episode = first_episode if "episode_index" in inputs.episodes.coords else available
-    per_episode = 0.0
-    if inputs.agent.env and depth != "explain":
-        with compute(workers=1):
-            some = list(range(0, features, -(-features // 16)))
-            _, per_episode = _timed(
-                lambda: rlshap.blind(
-                    inputs.agent, reference=inputs.episodes, episodes=2, features=some, groups=inputs.groups
-                )
-            )
-        per_episode /= (2 * len(some) + 8) * cores
-
-    def playing(episodes: int, length: float = 1) -> tuple[str, float]:
-        return f"{episodes:,} episodes", episodes * per_episode * length
-
-    sizes = [*s.background_sizes, *s.background_sizes, inputs.pool.sizes["step"]]
-    states = min(s.background_states, available)
-    queries = (
-        s.repeats
-        * states
-        * sum(min(budget_for(size, states, features), 2 ** min(features, 30) * size) for size in sizes)
-    )
-    work = {
-        "explanation": own.scaled(min(s.n_states, available), s.tolerance or 1),
-        "blinding": playing((features + 2) * s.blind_episodes),
-        "timeline": explaining(min(s.timeline_steps, first_episode), 0.02),
-        "background": (f"{len(sizes) * s.repeats} backgrounds", 0.7 * queries / rate + 1.5 * s.repeats),
-        "returns": playing(EPISODES_PER_FEATURE * features, 0.7),
-        "deletion": playing(8 * min(features, 12) * max(4, s.blind_episodes // 6), 0.7),
-        "sensors": playing(30 * features + 6 * s.blind_episodes),
-        "interactions": ("32 states", 3 * 32 * 2**16 / rate),
-        "conditional_importance": ("300 states", 6 * explaining(300, 0.03)[1] + 2),
-        "critic_importance": ("300 states", 4 * explaining(300, 0.02)[1]),
-    }
-    planned = [step for step in steps(inputs, s, depth) if step.name in work]
-    items = [Item(step.name, *((step.obstacle, 0) if step.obstacle else work[step.name])) for step in planned]
-    values = min(s.n_states, available) * int(np.prod(own.result["shap"].shape[1:]))
-    memory = BASE_BYTES + 64 * values + 4 * inputs.pool["observation"].nbytes
-    return [*items, Item("report", "figures and page", {"explain": 5, "audit": 10, "deep": 13}[depth])], memory
+    def scaled(self, n_states: int, tolerance: float) -> Cost:
+        per_state = self.evaluations / self.n_states
+        if self.was_sampled:
+            sharing = (self.n_states / min(n_states, MOST_STATES)) ** SHARING_EXPONENT
+            per_state = max(LEAST_EVALUATIONS, per_state * sharing * (self.tolerance / tolerance) ** 2)
+        total = n_states * per_state
+        return Cost(f"{n_states:,} states, about {total:,.0f} policy evaluations", total / self.evaluations_per_second)
 
 
-def _timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
+class Speeds:
+    """How fast this agent is explained and played on this machine. Each is measured when it is first asked for.
+
+    `n_steps` is the number of steps that the job will explain from, which may be more than the trials have.
+    """
+
+    def __init__(self, job: Job, n_steps: int) -> None:
+        self.job = job
+        self.n_steps = n_steps
+
+    @property
+    def evaluations_per_second(self) -> float:
+        return self._default_trial.evaluations_per_second
+
+    def explaining(self, n_states: int, tolerance: float) -> Cost:
+        """With the default method, whatever the job's own is."""
+        return self._default_trial.scaled(min(n_states, self.n_steps), tolerance)
+
+    def main_explanation(self) -> Cost:
+        settings = self.job.settings
+        is_sampled = settings.method == "auto" and settings.tolerance > 0
+        trial = self._default_trial
+        if settings.reduce or not is_sampled:
+            options = settings.only("method", "reduce", "background_size")
+            tolerance = settings.tolerance and trial.tolerance
+            trial = self._trial(TRIAL_STATES if is_sampled else 2, tolerance=tolerance, **options)
+        return trial.scaled(min(settings.n_states, self.n_steps), settings.tolerance or 1)
+
+    def playing(self, n_episodes: int, relative_length: float = 1) -> Cost:
+        """`relative_length` compares these episodes with those in which a single feature is blinded."""
+        seconds = n_episodes * relative_length * self._seconds_per_blinded_episode / resources().cores
+        return Cost(f"{n_episodes:,} episodes", seconds)
+
+    def peak_bytes(self) -> float:
+        """Of the main process."""
+        job = self.job
+        n_values = min(job.settings.n_states, self.n_steps) * len(job.groups) * self._default_trial.n_outputs
+        pool_bytes = job.pool["observation"].nbytes * self.n_steps / job.episodes.sizes["step"]
+        return BASE_BYTES + BYTES_PER_VALUE * n_values + 4 * pool_bytes
+
+    @cached_property
+    def _default_trial(self) -> Trial:
+        self._trial(1, tolerance=1)  # warms up
+        return self._trial(TRIAL_STATES, tolerance=max(self.job.settings.tolerance, TRIAL_TOLERANCE))
+
+    def _trial(self, n_states: int, **options: Any) -> Trial:
+        job = self.job
+        start = time.perf_counter()
+        result = rlshap.explain(
+            job.agent, job.episodes, n_states=n_states, removal=job.settings.removal, **job.policy_options, **options
+        )
+        return Trial(
+            result.attrs["evaluations"],
+            time.perf_counter() - start,
+            result.sizes["state"],
+            result.sizes["output"],
+            result.attrs["tolerance"],
+            was_sampled=result.attrs["method"] == "sampled",
+        )
+
+    @cached_property
+    def _seconds_per_blinded_episode(self) -> float:
+        """From one batch of episodes, in each of which another feature is blinded."""
+        job = self.job
+        options = BlindingOptions(job.groups, job.settings.removal, job.settings.stochastic, ignore_checks=True)
+        experiment = Experiment.set_up(job.agent, job.episodes, options)
+        intact_seconds = seconds_per_episode(job.agent, experiment.policy)
+        features = np.linspace(0, len(job.groups) - 1, 2 * SLOTS).round().astype(int)
+        affected = np.eye(len(job.groups), dtype=bool)[features, None]
+        task = Episodes(episode_seeds(0, len(features)), affected, experiment.policy)
+        played = play_until(job.agent, task, time.monotonic() + TRIAL_SECONDS, lambda: None, experiment.faults)
+        return seconds_per_episode(job.agent, experiment.policy) if played["finished"].all() else intact_seconds

@@ -1,12 +1,15 @@
 """The paper's own figures (Engelhardt, Lange, Wiskott and Konen, 2024), and ours set against them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import pandas as pd
 
-from rlshap.report.wording import correlation, listed, where
+from rlshap.phrases import listed
+from rlshap.report.numbers import correlation
+from rlshap.results import flagged
 from rlshap.runs.folder import Run
+from rlshap.studies.closed_loop.agreement import predicts
 
 
 class Benchmark(NamedTuple):
@@ -18,7 +21,13 @@ class Benchmark(NamedTuple):
     r_squared: float
 
 
-# Tables 1 and 2. The paper's LunarLanderContinuous-v2 is retired.
+class Claim(NamedTuple):
+    text: str
+    held: bool
+    figure: str
+
+
+# These are the paper's Tables 1 and 2. Its LunarLanderContinuous-v2 is retired.
 PAPER = {
     "LunarLanderContinuous": Benchmark("LunarLanderContinuous-v3", "TQC", 278.54, 29.29, -0.829, 0.687),
     "Swimmer": Benchmark("Swimmer-v4", "TD3", 353.50, 2.41, -0.909, 0.826),
@@ -38,6 +47,7 @@ def table_1(runs: Mapping[str, Run]) -> pd.DataFrame:
             "algorithm": run.info["agent"]["algorithm"],
             "return": float(run.blinding["full_return"].mean()),
             "return_sd": float(run.blinding["full_return"].std()),
+            "ended_early": float(run.blinding["full_terminated"].mean()),
             "paper_algorithm": PAPER[name].algorithm,
             "paper_return": PAPER[name].mean_return,
             "paper_return_sd": PAPER[name].return_sd,
@@ -58,36 +68,45 @@ def table_2(runs: Mapping[str, Run]) -> pd.DataFrame:
 
 def claims(runs: Mapping[str, Run]) -> pd.DataFrame:
     """Each claim of the paper on each environment: whether it held, and the figure that says so."""
-    rows = []
-    for name, run in runs.items():
-        study, found = run.background, run.agreement
-        slope = float(study["exponent"].sel({"method": "sample"}))
-        error = study["rmse"].sel(size=slice(None, study.attrs["largest_compared"])).mean("repeat")
-        error = error.clip(study["resolution"].sel(size=error["size"]))  # what is below it is only known to be so
-        ratio = (error.sel({"method": "kmeans"}) / error.sel({"method": "sample"})).values
-        five = float(error.sel(size=5).max() / study["tolerance_line"])
-        tests = [
-            ("sampling error falls as 1/√N", abs(slope + 0.5) <= 0.1, f"slope {slope:.2f}"),
-            (
-                "KMeans is better than sampling",
-                (ratio < 1).all(),
-                f"{ratio.min():.2f} to {ratio.max():.2f} of its error",
-            ),
-            ("five rows suffice", five < 1, f"error is {five:.2f} of the tolerance line"),
-        ]
-        r = f"r = {correlation(found, 'pearson_r')}"
-        if name == "Hopper":
-            tests.append(("importance does not predict return on Hopper", abs(found["pearson_r"]) < 0.3, r))
-        else:  # the paper's weakest correlation is −0.53
-            tests.append(("importance correlates with return", found["pearson_r"] <= -0.3, r))
-        if name == "Swimmer":
-            bimodal = where(found, "bimodal")
-            tests.append(
-                ("returns are bimodal without θ tip", "θ torso" in bimodal, f"bimodal: {listed(bimodal) or 'none'}")
-            )
-        rows += [
-            {"claim": claim, "environment": name, "verdict": "held" if held else "did not hold", "figure": figure}
-            for claim, held, figure in tests
-        ]
-    table = pd.DataFrame(rows)
-    return table.iloc[pd.factorize(table["claim"])[0].argsort(kind="stable")]
+    table = pd.DataFrame(
+        {
+            "claim": claim.text,
+            "environment": name,
+            "verdict": "held" if claim.held else "did not hold",
+            "figure": claim.figure,
+        }
+        for name, run in runs.items()
+        for claim in (*_background_claims(run), *closed_loop_claims(name, run))
+    )
+    claim_number = pd.factorize(table["claim"])[0]
+    return table.iloc[claim_number.argsort(kind="stable")]
+
+
+def _background_claims(run: Run) -> Iterator[Claim]:
+    study = run.background
+    slope = float(study["exponent"].sel({"method": "sample"}))
+    yield Claim("sampling error falls as 1/√N", abs(slope + 0.5) <= 0.1, f"slope {slope:.2f}")
+
+    error = study["rmse"].sel(size=slice(None, study.attrs["largest_compared"])).mean("repeat")
+    error = error.clip(study["resolution"].sel(size=error["size"]))  # a smaller error is only known to be below this
+    ratio = (error.sel({"method": "kmeans"}) / error.sel({"method": "sample"})).values
+    yield Claim(
+        "KMeans is better than sampling",
+        bool((ratio < 1).all()),
+        f"{ratio.min():.2f} to {ratio.max():.2f} of its error",
+    )
+
+    with_five_rows = float(error.sel(size=5).max() / study["tolerance_line"])
+    yield Claim("five rows suffice", with_five_rows < 1, f"error is {with_five_rows:.2f} of the tolerance line")
+
+
+def closed_loop_claims(name: str, run: Run) -> Iterator[Claim]:
+    agreement = run.agreement
+    r = f"r = {correlation(agreement, 'pearson_r')}"
+    if name == "Hopper":
+        yield Claim("importance does not predict return on Hopper", not predicts(agreement), r)
+    else:
+        yield Claim("importance correlates with return", predicts(agreement), r)
+    if name == "Swimmer":
+        bimodal = flagged(agreement, "bimodal")
+        yield Claim("returns are bimodal without θ tip", "θ torso" in bimodal, f"bimodal: {listed(bimodal) or 'none'}")

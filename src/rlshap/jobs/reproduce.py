@@ -1,31 +1,28 @@
 """The paper's protocol on its six environments: Tables 1 and 2, and Figures 1 to 8."""
 
-import io
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from rlshap import plots
-from rlshap.agent import Agent
+from rlshap.agent import playable
 from rlshap.errors import RlshapError, check_choice
 from rlshap.execution.progress import announce
 from rlshap.execution.resources import compute
-from rlshap.jobs.audit import run_job
+from rlshap.file_kinds import as_path
 from rlshap.jobs.identity import call_text
 from rlshap.jobs.paper import PAPER, claims, table_1, table_2
-from rlshap.jobs.plan import Settings
+from rlshap.jobs.paper_figures import paper_figures
 from rlshap.jobs.retrain import retrain
+from rlshap.jobs.runner import Request, run_job
+from rlshap.jobs.settings import Settings
 from rlshap.loaders.load import load_agent
-from rlshap.plots.theme import detached, panels
+from rlshap.plots.theme import detached
 from rlshap.report.figures import save_figure
-from rlshap.rollouts.video import still_frames
 from rlshap.runs.files import write_csv
-from rlshap.runs.folder import Run
 from rlshap.training import train
 
 FULL = Settings(protocol="paper", reduce="sample", background_size=1000, background_states=1000, timeline_steps=100)
@@ -62,26 +59,28 @@ def reproduce(
     algorithms first, which takes days. `only` picks environments by name, and `retrain_with` names an
     algorithm for Figure 6. Returns the tables `table1`, `table2` and `claims`, also written to `out` as CSV.
     """
-    names, out = list(only or PAPER), Path(out)
+    names = list(only or PAPER)
+    out = as_path(out, "out")
     for name in names:
         check_choice("an environment in only", name, PAPER)
     if retrain_with and "Hopper" not in names:
         raise RlshapError("The paper retrains on Hopper alone. Add Hopper to only, or leave out retrain_with.")
-    if out.is_file() or any(
-        not path.name.startswith((*PAPER, "agents", "fig", "table", "claims", ".")) for path in out.glob("*")
-    ):
+    own_names = (*PAPER, "agents", "fig", "table", "claims", ".")
+    if out.is_file() or not all(path.name.startswith(own_names) for path in out.glob("*")):
         raise RlshapError(f"{out} holds something other than a reproduction. Choose another folder.")
     settings = replace(QUICK if quick else FULL, seed=seed)
+    if quick and agents == "train":  # a few hundred steps of training give no agent that passes the checks
+        settings = replace(settings, ignore_checks=True)
     given = {"out": os.fspath(out), "quick": quick, "only": only, "retrain_with": retrain_with, "seed": seed}
     command = command or call_text("reproduce", repr(os.fspath(agents)), **given)
     with compute(workers=workers, cluster=cluster, device=device):
-        loaded = {name: load_agent(_source(agents, name, out, seed, quick), env=PAPER[name].env) for name in names}
+        loaded = {}
+        for name in names:
+            loaded[name] = playable(load_agent(_source(agents, name, out, seed, quick), env=PAPER[name].env))
         runs = {}
         for name, agent in loaded.items():
             announce(f"{name}: {agent.algorithm} from {agent.name}")
-            runs[name] = run_job(
-                agent, out / name, replace(settings, ignore_checks=quick and agents == "train"), "audit", command
-            )
+            runs[name] = run_job(Request(agent, out / name, settings, "audit"), command)
         if retrain_with:
             runs["Hopper"] = retrain(
                 out / "Hopper",
@@ -94,7 +93,7 @@ def reproduce(
     for name, table in tables.items():
         write_csv(out / f"{name}.csv", table)
     with detached():
-        for number, figure in _figures(runs, loaded).items():
+        for number, figure in paper_figures(runs, loaded).items():
             save_figure(figure, out / "figures" / f"figure{number}")
     return tables
 
@@ -102,69 +101,19 @@ def reproduce(
 def _source(agents: str | os.PathLike[str], name: str, out: Path, seed: int, quick: bool) -> str | Path:
     algorithm = PAPER[name].algorithm.lower()
     if agents == "hub":
-        return f"sb3/{algorithm}-{name}-{'v2' if name.startswith('Lunar') else 'v3'}"
+        version = "v2" if name.startswith("Lunar") else "v3"
+        return f"sb3/{algorithm}-{name}-{version}"
     if agents == "train":
         return train(algorithm, PAPER[name].env, out=out / "agents" / name, seed=seed, steps=300 if quick else None)
-    order = (algorithm, *PREFERRED)
-    found = [
-        path
-        for depth in ("", "*/")
-        for path in sorted(Path(agents).glob(f"{depth}*{name}-v*"))
-        if path.is_dir() or path.suffix == ".zip"
-    ]
-    if not found:
+    candidates = [*sorted(Path(agents).glob(f"*{name}-v*")), *sorted(Path(agents).glob(f"*/*{name}-v*"))]
+    candidates = [path for path in candidates if path.is_dir() or path.suffix == ".zip"]
+    if not candidates:
         raise RlshapError(
             f"{agents} has no agent for {name}, such as {algorithm}/{name}-v4_1. Add one, "
             "or choose environments with --only."
         )
-    return min(
-        found,
-        key=lambda path: next(
-            (i for i, key in enumerate(order) if key in (path.parent.name, path.name.split("-")[0])), len(order)
-        ),
-    )
-
-
-def _figures(runs: Mapping[str, Run], agents: Mapping[str, Agent]) -> dict[int, Any]:
-    def grid(draw: Callable[[str, Any], Any], width: float, height: float, pad: float = 34) -> Any:
-        columns = min(len(runs), 3 if width < 5 else 2)
-        lines = -(-len(runs) // columns)
-        figure, axes = panels(None, lines, columns, width * columns, height * lines)
-        for name, ax in zip(runs, axes.flat, strict=False):
-            ax.set_title(name, pad=pad, weight="bold")
-        for name, ax in zip(runs, axes.flat, strict=False):
-            draw(name, ax)
-        for spare in axes.flat[len(runs) :]:
-            spare.set_axis_off()
-        return figure
-
-    def rendering(name: str, ax: Any) -> None:
-        from PIL import Image
-
-        ax.imshow(np.asarray(Image.open(io.BytesIO(still_frames(agents[name], 0, [0, 40], size=480)[-1]))))
-        ax.set_axis_off()
-
-    def scatter(name: str, ax: Any = None, **options: Any) -> Any:
-        return plots.importance_vs_return(runs[name].importance, runs[name].blinding, ax=ax, **options)
-
-    figures = {
-        3: grid(lambda name, ax: plots.background_error(runs[name].background, ax=ax), 4.6, 3.6),
-        4: grid(lambda name, ax: plots.background_time(runs[name].background, ax=ax), 4.6, 3.6),
-        5: grid(scatter, 6.2, 4.6),
-    }
-    try:
-        figures[1] = grid(rendering, 2.8, 2.8, 6)
-    except RlshapError as error:
-        announce(f"Figure 1 is left out: {error}")
-    if "Hopper" in runs:
-        figures[6] = scatter("Hopper", retrained=runs["Hopper"].get("retraining"))
-        if "retraining" not in runs["Hopper"]:
-            announce("Figure 6 has no retrained agents. Add them with --retrain-with ALGORITHM.")
-    if "Swimmer" in runs:
-        swimmer = runs["Swimmer"]
-        figures |= {
-            2: plots.background_dependence(swimmer.background),
-            7: scatter("Swimmer", distributions=True),
-            8: plots.timeline(swimmer.timeline),
-        }
-    return figures
+    for preferred in (algorithm, *PREFERRED):
+        for path in candidates:
+            if preferred in (path.parent.name, path.name.split("-")[0]):
+                return path
+    return candidates[0]

@@ -1,6 +1,7 @@
-"""Training one agent for each feature without it, and adding their returns to a run."""
+"""Training one new agent without each feature, and adding their returns to a run."""
 
 import io
+import math
 import os
 import shutil
 import tempfile
@@ -13,20 +14,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.errors import RlshapError, check_count
+from rlshap.agent import Agent, playable
+from rlshap.errors import RlshapError, check_count, untrusted
 from rlshap.execution.parallel import run_tasks
-from rlshap.execution.progress import announce, duration
+from rlshap.execution.progress import announce
 from rlshap.execution.resources import Arrays, compute, resources
 from rlshap.jobs.identity import call_text
 from rlshap.loaders.load import load_agent
+from rlshap.loaders.sb3.zoo_wrappers import zoo_wrappers
+from rlshap.phrases import counted, duration
 from rlshap.report.page import write_report
-from rlshap.runs.folder import Run, open_run, writing
+from rlshap.runs.folder import Run, open_run
+from rlshap.runs.writer import claim, writing
 from rlshap.studies.across_runs.retraining import retrained_returns
-from rlshap.training import Recipe
+from rlshap.training import Recipe, allow_modules_named_in
 
 
 @dataclass(frozen=True)
-class Trainee:
+class Training:
+    """A task. `folder` is the agent's place within the run's `retrained`."""
+
     folder: str
     recipe: Recipe
 
@@ -42,74 +49,100 @@ def retrain(
     hyperparameters: Mapping[str, Any] | None = None,
     episodes: int = 100,
     seed: int = 0,
+    trust_code: bool = False,
     workers: int | None = None,
     cluster: Any = None,
     dry_run: bool = False,
     command: str | None = None,
 ) -> Run:
-    """Train an agent without each feature of an audited run (set to zero), and one with all of them.
+    """Train an agent without each feature of an audited run, which it sees as zero, and one with all features.
 
-    `algorithm` defaults to the explained agent's, with RL Zoo's hyperparameters. The agents go to
-    `retrained/` in the run folder, and their returns to `retraining.nc` and the report. A second call keeps
-    those that are finished.
+    They are trained in the explained agent's environment and wrappers, with RL Zoo's hyperparameters. `algorithm`
+    defaults to the explained agent's. The agents go to `retrained/` in the run folder, and their returns on
+    `episodes` episodes to `retraining.nc` and the report. A second call keeps the agents that are finished.
+    `trust_code` allows wrappers that are not known to be harmless.
     """
     check_count("episodes", episodes, 2)
     stored = open_run(run)
-    env = stored.info["agent"]["env"]
-    if "agreement" not in stored or not env.replace("-", "").replace("/", "").replace("_", "").isalnum():
-        raise RlshapError(
-            "Retraining needs an audit of an agent in a registered environment without arguments, "
-            f"and {run} is none. Run `rlshap audit` first."
-        )
+    claim(stored.folder, stored.info["agent"], {})
+    env_id, env_settings = _environment_of(stored, trust_code)
+    allow_modules_named_in(hyperparameters or {})
     algorithm = algorithm or stored.info["agent"]["algorithm"]
-    names = stored.explanation["feature"].values.tolist()
-    group_of = stored.explanation["group"].values if "group" in stored.explanation.coords else np.array(names)
-    columns = {"full": list[int]()} | {
-        f"without-{index}": np.flatnonzero(group_of == name).tolist() for index, name in enumerate(names)
-    }
-    trainees = [
-        Trainee(name, Recipe.of(algorithm, env, steps, seed, hyperparameters, zeroed))
-        for name, zeroed in columns.items()
-    ]
-    home = stored.folder / "retrained"
-    left = [trainee for trainee in trainees if not trainee.recipe.is_in(home / trainee.folder)]
-    settings = {"retraining": {"recipe": trainees[0].recipe.text, "episodes": episodes}}
+    recipe = Recipe.of(algorithm, env_id, steps, seed, env_settings | dict(hyperparameters or {}))
 
-    def make() -> xr.Dataset:
-        for trainee, result in zip(
-            left, run_tasks(_train, left, label="Training", identity="retrain", long=True), strict=True
-        ):
-            with (
-                tempfile.TemporaryDirectory(dir=stored.folder) as scratch,
-                zipfile.ZipFile(io.BytesIO(result["zip"].tobytes())) as archive,
-            ):
-                archive.extractall(Path(scratch) / "agent")
-                home.mkdir(exist_ok=True)
-                (Path(scratch) / "agent").replace(home / trainee.folder)
-        full, *without = (load_agent(home / trainee.folder) for trainee in trainees)
+    names = stored.explanation["feature"].values.tolist()
+    feature_of_input = stored.explanation["group"].values if "group" in stored.explanation.coords else np.array(names)
+    trainings = [Training("full", recipe)]
+    for index, name in enumerate(names):
+        trainings.append(
+            Training(f"without-{index}", recipe.with_zeroed(np.flatnonzero(feature_of_input == name).tolist()))
+        )
+    home = stored.folder / "retrained"
+    pending = [training for training in trainings if not training.recipe.is_trained_in(home / training.folder)]
+
+    def load(training: Training) -> Agent:
+        return playable(load_agent(home / training.folder, trust_code=trust_code or bool(hyperparameters)))
+
+    def train_and_evaluate() -> xr.Dataset:
+        archives = run_tasks(_train, pending, label="Training", identity="retrain", expected_seconds=math.inf)
+        for training, archive in zip(pending, archives, strict=True):
+            _unpack(archive, home / training.folder)
+        full, *without = map(load, trainings)
         return retrained_returns(full, dict(zip(names, without, strict=True)), episodes=episodes, seed=seed + 2)
 
     with compute(workers=workers, cluster=cluster):
-        if left:
-            seconds = trainees[0].recipe.forecast() * -(-len(left) // resources().cores)
-            announce(
-                f"Training {len(left)} agents takes up to about {duration(seconds)} with {resources().cores} workers."
-            )
-        else:
-            announce("All agents are trained already.")
+        _announce_forecast(recipe, len(pending))
         if dry_run:
             return stored
         given = {"algorithm": algorithm, "steps": steps, "hyperparameters": hyperparameters, "episodes": episodes}
         command = command or call_text("retrain", repr(os.fspath(run)), **given, seed=seed)
+        settings = {"retraining": {"recipe": recipe.text, "episodes": episodes}}
         with writing(stored.folder, stored.info["agent"], settings, command) as writer:
-            writer.result("retraining", make)
+            writer.result("retraining", train_and_evaluate)
             write_report(writer)
     return open_run(run)
 
 
-def _train(trainee: Trainee) -> Arrays:
-    """The agent travels back as an archive, because a worker may share no file system."""
+def _environment_of(run: Run, trust_code: bool) -> tuple[str, dict[str, Any]]:
+    """The explained agent's environment: its id, and the Zoo's settings that build it."""
+    recipe = run.info["agent"].get("env_recipe")
+    if "agreement" not in run or recipe is None:
+        raise RlshapError(
+            "Retraining needs an audit of an agent in a registered environment whose arguments are plain values, "
+            f"and {run.folder} is none. Run `rlshap audit` with such an id first."
+        )
+    if ":" in recipe["id"] and not trust_code:
+        raise untrusted(recipe["id"].partition(":")[0])
+    zoo_wrappers(recipe, trust_code=trust_code)  # a run folder may come from anywhere, and training runs what it names
+    settings = {"env_kwargs": recipe["env_kwargs"], "env_wrapper": recipe["env_wrapper"]}
+    return recipe["id"], settings | {"frame_stack": None, "vec_env_wrapper": None}
+
+
+def _announce_forecast(recipe: Recipe, n_pending: int) -> None:
+    if not n_pending:
+        announce("All agents are trained already.")
+        return
+    cores = resources().cores
+    seconds = recipe.forecast() * math.ceil(n_pending / cores)
+    announce(
+        f"Training {counted(n_pending, 'agent')} takes up to about {duration(seconds)} with {counted(cores, 'worker')}."
+    )
+
+
+def _train(training: Training) -> Arrays:
+    """The agent travels back as an archive, because a worker may share no file system with this process."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = trainee.recipe.train(Path(scratch) / "agent")
+        folder = training.recipe.train(Path(scratch) / "agent")
         archive = shutil.make_archive(str(Path(scratch) / "archive"), "zip", folder)
         return {"zip": np.fromfile(archive, np.uint8)}
+
+
+def _unpack(result: Arrays, folder: Path) -> None:
+    """The folder appears whole or not at all."""
+    folder.parent.mkdir(exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=folder.parent) as scratch,
+        zipfile.ZipFile(io.BytesIO(result["zip"].tobytes())) as archive,
+    ):
+        archive.extractall(Path(scratch) / "agent")
+        (Path(scratch) / "agent").replace(folder)

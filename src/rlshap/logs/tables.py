@@ -1,144 +1,220 @@
-"""Which columns of a table are features, actions and episode labels."""
+"""Which columns of a table are the agent's inputs, its actions and the labels of its episodes."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rlshap.agent import Agent
-from rlshap.errors import RlshapError
+from rlshap.agent import Agent, UnboundAgent
+from rlshap.errors import RlshapError, RlshapWarning
 from rlshap.execution.progress import announce
-from rlshap.logs.arrays import ENDS, EPISODES, episodes_from_ends
-from rlshap.spaces.layout import checked_names
+from rlshap.logs.arrays import END_NAMES, EPISODE_NAMES, episodes_from_ends
+from rlshap.spaces.clocks import has_time_name, is_clock, might_be_clock
+from rlshap.spaces.layout import Names, checked_names, some_names, split_names
 
 ACTION = re.compile(r"(action|act)s?([_ .\[]+\w+\]?|\d+)?|a_?\d+")
-BOOKKEEPING = re.compile(rf"|unnamed: ?\d+|index|#|steps?|time_?step|timestamp|date(time)?|rewards?|{'|'.join(ENDS)}")
-CLOCKS = ("t", "time")  # left out only if the agent has no room for them
+BOOKKEEPING = re.compile(
+    rf"|unnamed: ?\d+|index|#|steps?|time_?step|timestamp|date(time)?|rewards?|{'|'.join(END_NAMES)}"
+)
+REMARKS = re.compile(r"(remark|comment|note|description|label|tag)s?")
+# A number, perhaps with a currency or a unit, such as "12.5 %". Dates and times of day do not match.
+QUANTITY = r"[<>~≈$€£(]?\s*[-+−]?[.,]?\d[\d.,' ]*(e[-+]?\d+)?\s*([^\d\s:/.-]\S{0,7})?"
+NAME_THE_COLUMNS = "Name the agent's inputs, in its order, with --columns (columns=)."
 
-Names = str | Sequence[str] | None
+
+class NamedColumns(NamedTuple):
+    """The columns that the user has named."""
+
+    features: Names | None
+    episode: str | None
+    actions: Names | None
+
+
+class Log(NamedTuple):
+    rows: np.ndarray
+    names: Sequence[str] | None
+    actions: np.ndarray | None
+    episode: np.ndarray | None
 
 
 @dataclass(frozen=True)
-class Wanted:
-    """The columns that the user has named."""
+class Roles:
+    """The positions of columns. `episode` has at most one, and `ends` are flags that mark an episode's last step."""
 
-    features: Names
-    episode: str | None
-    actions: Names
+    features: list[int]
+    actions: list[int]
+    episode: list[int]
+    ends: list[int]
 
 
 class Table:
-    """The places of the `features`, `actions`, `episodes` (at most one) and episode `ends` among the columns."""
+    """A DataFrame whose columns are found by position, because their names may repeat. `source` is for messages."""
 
-    def __init__(self, table: pd.DataFrame, file: Path, agent: Agent | None, wanted: Wanted) -> None:
-        self.table, self.file = table, file
-        self.header = [str(name) for name in table.columns]
-        self.plain = [" ".join(name.lower().split()) for name in self.header]
-        self.width = agent.layout.width if agent and not agent.bind else None
-        labels = [i for i, name in enumerate(self.plain) if name.replace(" ", "_") in (*EPISODES, "ep")]
-        self.episodes = self._find([wanted.episode]) if wanted.episode else labels[:1]
-        named = wanted.features
-        if named is None and agent and self.width and all(name.lower() in self.plain for name in agent.feature_names):
-            named = agent.feature_names
-        self.features = [] if named is None else self._find(named)
-        taken = [*self.episodes, *self.features]
-        spare = [i for i in range(len(self.header)) if i not in taken and not _is_text(table.iloc[:, i])]
-        self.ends = [i for i in spare if self.plain[i] in ENDS]
-        self.actions = [i for i in spare if ACTION.fullmatch(self.plain[i])]
-        if wanted.actions is not None:
-            self.actions = self._find(wanted.actions)
-        if named is None:
-            self._guess_features(spare, actions_known=wanted.actions is not None)
-            if agent and not self.width:
-                self._refuse_clocks()
-        self._tell()
+    def __init__(self, frame: pd.DataFrame, source: str) -> None:
+        self.frame = frame
+        self.source = source
+        self.header = [str(name) for name in frame.columns]
+        self.plain_names = [" ".join(name.lower().split()) for name in self.header]
 
-    def _find(self, names: str | Sequence[str]) -> list[int]:
-        places = []
-        for name in names.split(",") if isinstance(names, str) else names:
-            matches = [i for i, found in enumerate(self.header) if found == name.strip()]
-            matches = matches or [i for i, found in enumerate(self.plain) if found == name.strip().lower()]
+    def column(self, position: int) -> pd.Series:
+        return self.frame.iloc[:, position]
+
+    def numbers(self, positions: list[int]) -> np.ndarray:
+        return self.frame.iloc[:, positions].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+
+    def find(self, names: Names) -> list[int]:
+        positions = []
+        for name in split_names(names):
+            matches = [i for i, found in enumerate(self.header) if found == name]
+            matches = matches or [i for i, found in enumerate(self.plain_names) if found == name.lower()]
             if len(matches) != 1:
                 raise RlshapError(
-                    f"{self.file} has {len(matches)} columns called {name!r}. Its columns are: "
-                    f"{', '.join(self.header)}."
+                    f"{self.source} has {len(matches)} columns called {name!r}. "
+                    f"Its columns are: {some_names(self.header)}."
                 )
-            places += matches
-        return places
+            positions += matches
+        return positions
 
-    def _guess_features(self, spare: list[int], *, actions_known: bool) -> None:
-        features = [i for i in spare if not _is_bookkeeping(self.plain[i], self.plain)]
-        if len(features) == self.width and not actions_known:
-            self.actions = [i for i in self.actions if self.plain[i].startswith("act")]  # a1 is a feature after all
-        features = [i for i in features if i not in self.actions]
-        if self.width and len(features) > self.width:
-            features = [i for i in features if self.plain[i] not in CLOCKS]
-        counter = features[:1] == [0] and _counts(self.table.iloc[:, 0]) and len(features) != self.width
-        self.features = features[counter:]
+    def listed(self, positions: Sequence[int]) -> str:
+        return some_names([self.header[position] or "the index" for position in positions])
 
-    def _refuse_clocks(self) -> None:
-        """A function takes any number of columns, so one too many would shift all that it reads."""
-        for place in self.features:
-            steps = np.diff(pd.to_numeric(self.table.iloc[:10_000, place], errors="coerce").to_numpy(float))
-            tick = np.median(steps) if len(steps) >= 10 else 0
-            if tick > 0 and (np.abs(steps - tick) <= 0.3 * tick).mean() >= 0.9:
-                raise RlshapError(
-                    f"In {self.file}, {self.header[place]} counts up like a clock, "
-                    "and this policy does not say how many "
-                    "inputs it takes. Name its inputs in order with --columns (columns=)."
-                )
+    def is_text(self, position: int) -> bool:
+        """A column with any number in it is a sensor with bad cells, and is never dropped as text."""
+        column = self.column(position)
+        if pd.api.types.is_numeric_dtype(column):
+            return False
+        if column.dtype.kind in "Mm" or REMARKS.fullmatch(self.plain_names[position]):
+            return True
+        cells = pd.Series(column.dropna().unique()).astype(str).str.strip().str.lower()
+        cells = cells[cells != ""]
+        return len(cells) > 0 and not (cells.str.fullmatch(QUANTITY) | cells.isin(("true", "false", "nan"))).any()
 
-    def _names(self, places: Sequence[int]) -> str:
-        return ", ".join(self.header[i] or "the index" for i in places[:40]) + ", ..." * (len(places) > 40)
+    def is_bookkeeping(self, position: int) -> bool:
+        name = self.plain_names[position]
+        is_next_observation = name.startswith("next_") and name.removeprefix("next_") in self.plain_names
+        return bool(BOOKKEEPING.fullmatch(name)) or is_next_observation or is_clock(name, self.column(position))
 
-    def _tell(self) -> None:
-        left = sorted({*range(len(self.header))} - {*self.features, *self.actions, *self.episodes})
-        roles = {"actions": self.actions, "episode": self.episodes, "left out": left}
-        told = "".join(f"; {role}: {self._names(places)}" for role, places in roles.items() if places)
-        count, names = len(self.features), self._names(self.features)
-        announce(f"{self.file.name} has {len(self.table):,} steps of {count} features ({names}){told}.")
-        if self.width and count != self.width:
-            raise RlshapError(
-                f"The agent takes {self.width} inputs, but {self.file} has {count} feature columns ({names}). "
-                "Name them in the agent's order with --columns (columns=)."
-            )
-
-    def read(self) -> tuple[np.ndarray, Sequence[str] | None, np.ndarray | None, np.ndarray | None]:
-        """The features' rows and names, the actions, and each step's episode."""
-        table, count = self.table, len(self.features)
-        numbers = self._numbers([*self.features, *self.actions])
-        labels = table.iloc[:, self.episodes]
-        missing = np.hstack([~np.isfinite(numbers), labels.replace("", np.nan).isna().to_numpy(bool)])
-        if missing.any():
-            row, place = np.argwhere(missing)[0]
-            where = f"row {row}" if table.index[0] == 0 else f"line {table.index[row]} (data row {row})"
-            column = self.header[[*self.features, *self.actions, *self.episodes][place]]
-            raise RlshapError(
-                f"In {self.file}, {where}, column {column} is missing, infinite or not a number. "
-                "Mend or drop that row, or choose the columns with --columns (columns=); nothing is filled in."
-            )
-        episode = labels.iloc[:, 0].to_numpy() if self.episodes else episodes_from_ends(self._numbers(self.ends).T)
-        names = [self.header[place] for place in self.features]
-        named = None if all(name.isdigit() for name in names) else checked_names(names, count, "column")
-        return numbers[:, :count], named, numbers[:, count:] if self.actions else None, episode
-
-    def _numbers(self, places: list[int]) -> np.ndarray:
-        return self.table.iloc[:, places].apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    def numbers_the_rows(self, position: int) -> bool:
+        values = self.numbers([position])[:, 0]
+        return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
-def _is_text(column: pd.Series) -> bool:
-    return not pd.api.types.is_numeric_dtype(column) and bool(
-        pd.to_numeric(column[:1000], errors="coerce").isna().all()
+def read_table(frame: pd.DataFrame, source: str, agent: Agent | UnboundAgent | None, named: NamedColumns) -> Log:
+    table = Table(frame, source)
+    roles = _assign_roles(table, agent, named)
+    _announce_roles(table, roles)
+    if isinstance(agent, Agent) and len(roles.features) != agent.layout.width:
+        raise RlshapError(
+            f"The agent takes {agent.layout.width} inputs, but {source} has {len(roles.features)} feature columns "
+            f"({table.listed(roles.features)}). {NAME_THE_COLUMNS}"
+        )
+    numbers = table.numbers([*roles.features, *roles.actions])
+    _refuse_missing_cells(table, roles, numbers)
+    if roles.episode:
+        episode: np.ndarray | None = table.column(roles.episode[0]).to_numpy()
+    else:
+        episode = episodes_from_ends(table.numbers(roles.ends).T)
+    header = [table.header[position] for position in roles.features]
+    names = None if all(name.isdigit() for name in header) else checked_names(header, len(header), "column")
+    rows, actions = np.hsplit(numbers, [len(header)])
+    return Log(rows, names, actions if roles.actions else None, episode)
+
+
+def _assign_roles(table: Table, agent: Agent | UnboundAgent | None, named: NamedColumns) -> Roles:
+    if named.episode:
+        episode = table.find([named.episode])
+    else:
+        episode = [i for i, name in enumerate(table.plain_names) if name.replace(" ", "_") in (*EPISODE_NAMES, "ep")][
+            :1
+        ]
+    feature_names = named.features
+    width = agent.layout.width if isinstance(agent, Agent) else None
+    if (
+        feature_names is None
+        and isinstance(agent, Agent)
+        and {name.lower() for name in agent.feature_names} <= set(table.plain_names)
+    ):
+        feature_names = agent.feature_names
+    features = [] if feature_names is None else table.find(feature_names)
+
+    unassigned = [i for i in range(len(table.header)) if i not in (*episode, *features)]
+    text = [i for i in unassigned if table.is_text(i)]
+    numeric = [i for i in unassigned if i not in text]
+    ends = [i for i in numeric if table.plain_names[i] in END_NAMES]
+    if named.actions is None:
+        actions = [i for i in numeric if ACTION.fullmatch(table.plain_names[i])]
+    else:
+        actions = table.find(named.actions)
+    if feature_names is not None:
+        return Roles(features, actions, episode, ends)
+
+    features = [i for i in numeric if not table.is_bookkeeping(i)]
+    if len(features) == width and named.actions is None:  # columns such as a1 are inputs after all
+        actions = [i for i in actions if table.plain_names[i].startswith("act")]
+    features = [i for i in features if i not in actions]
+    if width is not None and len(features) > width:
+        features = [i for i in features if table.plain_names[i] != "t" and not has_time_name(table.plain_names[i])]
+    if features[:1] == [0] and table.numbers_the_rows(0) and len(features) != width:
+        features = features[1:]
+    if width is None:
+        _warn_of_text(
+            table, [i for i in text if not table.is_bookkeeping(i) and not REMARKS.fullmatch(table.plain_names[i])]
+        )
+    if isinstance(agent, UnboundAgent):
+        _refuse_clocks(table, features)
+    return Roles(features, actions, episode, ends)
+
+
+def _warn_of_text(table: Table, positions: list[int]) -> None:
+    """Where the number of inputs is unknown, nothing else would show that one of them is missing."""
+    positions = [i for i in positions if not has_time_name(table.plain_names[i])]
+    if positions:
+        warnings.warn(
+            f"In {table.source}, these columns hold text and are left out: {table.listed(positions)}. If the policy "
+            "reads one of them, write it as numbers.",
+            RlshapWarning,
+            stacklevel=2,
+        )
+
+
+def _refuse_clocks(table: Table, features: list[int]) -> None:
+    """A function takes any number of columns, so one too many would shift all that it reads."""
+    for position in features:
+        if might_be_clock(table.column(position), first=position == features[0]):
+            looks = "counts up like a clock"
+        elif has_time_name(table.plain_names[position]):
+            looks = "is named like a clock"
+        else:
+            continue
+        raise RlshapError(
+            f"In {table.source}, {table.header[position]} {looks}, and this policy does not say how many inputs it "
+            f"takes. {NAME_THE_COLUMNS}"
+        )
+
+
+def _announce_roles(table: Table, roles: Roles) -> None:
+    left_out = sorted({*range(len(table.header))} - {*roles.features, *roles.actions, *roles.episode})
+    sentences = [f"{table.source} has {len(table.frame):,} steps. Its features are: {table.listed(roles.features)}."]
+    for role, positions in (("Actions", roles.actions), ("Episode labels", roles.episode), ("Left out", left_out)):
+        if positions:
+            sentences.append(f"{role}: {table.listed(positions)}.")
+    announce(" ".join(sentences))
+
+
+def _refuse_missing_cells(table: Table, roles: Roles, numbers: np.ndarray) -> None:
+    missing_labels = table.frame.iloc[:, roles.episode].replace("", np.nan).isna().to_numpy(bool)
+    missing = np.hstack([~np.isfinite(numbers), missing_labels])
+    if not missing.any():
+        return
+    row, index = np.argwhere(missing)[0]
+    column = table.header[[*roles.features, *roles.actions, *roles.episode][index]]
+    numbered_by_line = table.frame.index[0] != 0
+    where = f"line {table.frame.index[row]} (data row {row})" if numbered_by_line else f"row {row}"
+    raise RlshapError(
+        f"In {table.source}, {where}, column {column} is missing, infinite or not a plain number. Mend or drop that "
+        "row, or choose the columns with --columns (columns=); nothing is filled in."
     )
-
-
-def _is_bookkeeping(name: str, header: list[str]) -> bool:
-    return bool(BOOKKEEPING.fullmatch(name)) or (name.startswith("next_") and name[5:] in header)
-
-
-def _counts(column: pd.Series) -> bool:
-    values = pd.to_numeric(column, errors="coerce").to_numpy(float)
-    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())

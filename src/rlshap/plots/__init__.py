@@ -1,4 +1,4 @@
-"""One function a figure. Each takes Datasets, and `ax=` to draw into your own axes.
+"""One function per figure. Each takes Datasets, and `ax=` to draw into your own axes.
 
 A figure of one panel returns its Axes, and one of several its Figure. No global style is changed.
 """

@@ -1,7 +1,5 @@
 """The background study: Figures 2, 3 and 4 of the paper."""
 
-from typing import Any
-
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -9,7 +7,20 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from rlshap.plots.theme import BLUE, GREEN, GREY, ORANGE, chosen, leading, literal, panel, panels, themed
+from rlshap.plots.theme import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    Grid,
+    Selection,
+    chosen,
+    leading,
+    literal,
+    panel,
+    panels,
+    themed,
+)
 
 METHODS = {"sample": ("sampling", BLUE, "o"), "kmeans": ("KMeans", ORANGE, "s")}
 
@@ -25,16 +36,16 @@ def _log_axes(ax: Axes, ylabel: str) -> None:
 @themed("background_study")
 def background_error(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """RMSE against size (Fig. 3): mean ± σ of the repeats. A hollow marker is an upper bound."""
-    ax, shown = panel(ax, 6, 3.8), study.sel(size=slice(None, study.attrs["largest_compared"]))
+    ax = panel(ax, 6, 3.8)
+    shown = study.sel(size=slice(None, study.attrs["largest_compared"]))
     sizes = shown["size"].values
     for method, (name, colour, marker) in METHODS.items():
         one = shown.sel({"method": method})
-        mean, spread, floor = (
-            one["rmse"].mean("repeat").values,
-            one["rmse"].std("repeat").values,
-            one["resolution"].values,
-        )
-        seen, exponent = mean > np.maximum(floor, 1e-7), float(one["exponent"])
+        mean = one["rmse"].mean("repeat").values
+        spread = one["rmse"].std("repeat").values
+        floor = one["resolution"].values
+        seen = mean > np.maximum(floor, 1e-7)
+        exponent = float(one["exponent"])
         label = name if np.isnan(exponent) else f"{name}, slope {exponent:.2f}".replace("-", "−")
         ax.errorbar(
             sizes[seen], mean[seen], spread[seen], fmt=marker, color=colour, markersize=4, capsize=2, label=label
@@ -65,7 +76,8 @@ def background_time(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         ("seconds", "sample", "rlshap, in this study"),
         ("reduction_seconds", "kmeans", "KMeans clustering"),
     ):
-        times, (_, colour, marker) = study[key].sel({"method": method}), METHODS[method]
+        times = study[key].sel({"method": method})
+        _, colour, marker = METHODS[method]
         ax.errorbar(
             study["size"],
             times.mean("repeat"),
@@ -81,7 +93,9 @@ def background_time(study: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
 
 @themed("background_study")
-def background_dependence(study: xr.Dataset, *, feature: Any = None, output: Any = None, ax: Any = None) -> Figure:
+def background_dependence(
+    study: xr.Dataset, *, feature: Selection = None, output: Selection = None, ax: Grid = None
+) -> Figure:
     """Dependence plots from sampled backgrounds of each size (Fig. 2), above each feature's histogram."""
     names = leading(study, 5) if feature is None else chosen(study, "feature", feature, 5)
     outputs = chosen(study, "output", output, 2)
@@ -97,17 +111,15 @@ def background_dependence(study: xr.Dataset, *, feature: Any = None, output: Any
         height_ratios=ratios,
     )
     colours = matplotlib.colormaps["plasma_r"](np.linspace(0.12, 1, study.sizes["size"]))
-    for (row, column), panel_ in np.ndenumerate(axes[:-1]):
-        cell = study.sel(feature=names[column], output=outputs[row])
+    for (row, column), cell in np.ndenumerate(axes[:-1]):
+        one = study.sel(feature=names[column], output=outputs[row])
         for size, colour in zip(study["size"].values, colours, strict=True):
-            values = cell["shap"].sel(size=size)
-            panel_.scatter(
-                cell["observation"], values, s=4, linewidths=0, color=colour, label=f"{size}", rasterized=True
-            )
-            panel_.axhline(float(values.mean()), color=colour, linestyle=":", linewidth=0.8)
-        axes[row, 0].set_ylabel(f"SHAP value for\n{literal(outputs[row], 20)}")
-    for panel_, name in zip(axes[-1], names, strict=True):
-        panel_.hist(study["observation"].sel(feature=name), 25, color=GREY, histtype="stepfilled")
-        panel_.set(xlabel=literal(name, 22), yticks=[])
+            values = one["shap"].sel(size=size)
+            cell.scatter(one["observation"], values, s=4, linewidths=0, color=colour, label=f"{size}", rasterized=True)
+            cell.axhline(float(values.mean()), color=colour, linestyle=":", linewidth=0.8)
+        axes[row, 0].set_ylabel(f"Shapley value for\n{literal(outputs[row], 20)}")
+    for cell, name in zip(axes[-1], names, strict=True):
+        cell.hist(study["observation"].sel(feature=name), 25, color=GREY, histtype="stepfilled")
+        cell.set(xlabel=literal(name, 22), yticks=[])
     figure.legend(*axes[0, 0].get_legend_handles_labels(), title="rows", loc="outside right center", markerscale=3)
     return figure

@@ -1,15 +1,15 @@
 """Interactions, deletion curves, and the realism of the queries."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from rlshap.plots.theme import BLUE, GREY, ORANGE, SERIES, SIGN, TOP, label_rows, literal, panel, panels, themed
+from rlshap.plots.theme import BLUE, GREY, ORANGE, SERIES, SIGN, TOP, Grid, label_rows, literal, panel, panels, themed
 from rlshap.results import result_of
+
+CLEAR = 3  # standard errors from zero, for an interaction to be pointed out
 
 
 @themed()
@@ -18,15 +18,17 @@ def interactions(result: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
     signed = "strength" not in result_of("interactions", result)
     table = result["interaction" if signed else "strength"].transpose("feature", "partner")
     kept = np.sort(np.argsort(-abs(table.values).sum(1))[:top])
-    values, names = table.values[np.ix_(kept, kept)], table["feature"].values[kept]
+    values = table.values[np.ix_(kept, kept)]
+    names = table["feature"].values[kept]
     ax = panel(ax, 3.6 + 0.18 * len(names), 2.4 + 0.18 * len(names))
-    look: Any = (
-        {"cmap": SIGN, "norm": CenteredNorm(0, np.abs(values).max() or 1)} if signed else {"cmap": "Blues", "vmin": 0}
-    )
-    image = ax.imshow(np.ma.masked_where(np.eye(len(names), dtype=bool), values), **look)
+    off_diagonal = np.ma.masked_where(np.eye(len(names), dtype=bool), values)
+    if signed:
+        image = ax.imshow(off_diagonal, cmap=SIGN, norm=CenteredNorm(0, np.abs(values).max() or 1))
+    else:
+        image = ax.imshow(off_diagonal, cmap="Blues", vmin=0)
     ax.set_facecolor("#dddddd")
     if signed:
-        clear = np.abs(values) > 3 * result["interaction_stderr"].values[np.ix_(kept, kept)]
+        clear = np.abs(values) > CLEAR * result["interaction_stderr"].values[np.ix_(kept, kept)]
         rows, columns = np.nonzero(clear)
         ax.scatter(columns, rows, s=14, color="black", edgecolors="white", linewidths=0.6)
     label_rows(ax, names)
@@ -41,22 +43,20 @@ def interactions(result: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) 
 
 
 @themed("deletion_curves")
-def deletion_curves(curves: xr.Dataset, *, ax: Any = None) -> Figure:
-    """A panel a ranking. The wider the area between its two curves, the more it should be believed."""
+def deletion_curves(curves: xr.Dataset, *, ax: Grid = None) -> Figure:
+    """One panel per ranking. The wider the area between its two curves, the more it should be believed."""
     names = curves["ranking"].values
     figure, (axes,) = panels(ax, 1, len(names), 1 + 2 * len(names), 3.2, sharey=True)
-    for panel_, name in zip(axes, names, strict=True):
+    for cell, name in zip(axes, names, strict=True):
         one = curves.sel(ranking=name)
         for first, colour, style in zip(curves["first"].values, (BLUE, ORANGE), ("-", "--"), strict=True):
             line = 100 * one[["kept", "kept_low", "kept_high"]].sel(first=first)
-            panel_.plot(one["blinded"], line["kept"], style, color=colour, label=f"{first} first")
-            panel_.fill_between(
-                one["blinded"], line["kept_low"], line["kept_high"], color=colour, alpha=0.2, linewidth=0
-            )
+            cell.plot(one["blinded"], line["kept"], style, color=colour, label=f"{first} first")
+            cell.fill_between(one["blinded"], line["kept_low"], line["kept_high"], color=colour, alpha=0.2, linewidth=0)
         area = f"area {one['area']:.2f} ({one['area_low']:.2f} to {one['area_high']:.2f})".replace("-", "−")
-        panel_.set(title=f"{literal(name)}\n{area}", xlabel="features blinded")
-        panel_.xaxis.get_major_locator().set_params(integer=True)
-        panel_.grid()
+        cell.set(title=f"{literal(name)}\n{area}", xlabel="features blinded")
+        cell.xaxis.get_major_locator().set_params(integer=True)
+        cell.grid()
     axes[0].set_ylabel("return kept (% above random)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure

@@ -1,46 +1,51 @@
 """Placing the names of scattered points so that they cover neither each other nor a point."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patheffects import withStroke
 
 from rlshap.plots.theme import literal
 
-FONT = 7.5
+# All lengths are in typographic points.
+FONT_SIZE = 7.5
+MARKER_RADIUS = 3.5
+DISTANCES = 4 + 8 * np.arange(14)
+ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+LEADER_LINE = {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 
 
 def label_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: list[str]) -> None:
-    """Each name takes the nearest free place. Call it last: it lays the figure out to know the room."""
-    figure = ax.figure.figure  # the whole figure, also of a subfigure
-    figure.draw_without_rendering()  # type: ignore[union-attr]
-    to_points = 72 / ax.figure.dpi
-    points, frame = ax.transData.transform(np.c_[x, y]) * to_points, ax.bbox.get_points() * to_points
-    taken = np.c_[points, np.full((len(points), 2), 3.5)]  # centre and half size of each box
-    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
-    directions = np.tile(np.c_[np.cos(angles), np.sin(angles)], (14, 1))
-    reach = np.repeat(4 + 8 * np.arange(14), len(angles))[:, None]
+    """Give each name the nearest free place. Call this last, because it lays the figure out to measure it."""
+    whole_figure: Any = ax.figure.figure  # also of a subfigure
+    whole_figure.draw_without_rendering()
+    points_per_pixel = 72 / ax.figure.dpi
+    points = ax.transData.transform(np.c_[x, y]) * points_per_pixel
+    lower_left, upper_right = ax.bbox.get_points() * points_per_pixel
+    taken_centres = points
+    taken_half_sizes = np.full(points.shape, MARKER_RADIUS)
+    # The candidate places, from near to far.
+    directions = np.tile(np.c_[np.cos(ANGLES), np.sin(ANGLES)], (len(DISTANCES), 1))
+    distances = np.repeat(DISTANCES, len(ANGLES))
     for point, anchor, name in zip(points, zip(x, y, strict=True), names, strict=True):
         text = literal(name, 20)
-        half = np.array([0.3 * FONT * len(text) + 1, 0.62 * FONT])
-        centres = point + directions * reach + half * (directions * 2.5).clip(-1, 1)
-        clashes = (np.abs(centres[:, None] - taken[:, :2]) < half + taken[:, 2:]).all(2).sum(1)
-        outside = ((centres - half < frame[0]) | (centres + half > frame[1])).any(1)
-        best = int((clashes + 10 * outside).argmin())
-        taken = np.vstack([taken, [*centres[best], *half]])
-        leader = (
-            {"arrowstyle": "-", "color": "#999999", "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
-            if reach[best, 0] > 4
-            else None
-        )
-        offset = tuple(centres[best] - point)
-        ax.annotate(
+        half_size = np.array([0.3 * FONT_SIZE * len(text) + 1, 0.62 * FONT_SIZE])
+        centres = point + directions * distances[:, None] + half_size * (directions * 2.5).clip(-1, 1)
+        overlaps = (np.abs(centres[:, None] - taken_centres) < half_size + taken_half_sizes).all(2).sum(1)
+        outside = ((centres - half_size < lower_left) | (centres + half_size > upper_right)).any(1)
+        best = int((overlaps + 10 * outside).argmin())
+        taken_centres = np.vstack([taken_centres, centres[best]])
+        taken_half_sizes = np.vstack([taken_half_sizes, half_size])
+        label = ax.annotate(
             text,
             anchor,
-            offset,
+            tuple(centres[best] - point),
             textcoords="offset points",
             ha="center",
             va="center",
-            fontsize=FONT,
+            fontsize=FONT_SIZE,
             path_effects=[withStroke(linewidth=2, foreground="white")],
-            arrowprops=leader,
-        ).set_in_layout(False)
+            arrowprops=LEADER_LINE if distances[best] > DISTANCES[0] else None,
+        )
+        label.set_in_layout(False)

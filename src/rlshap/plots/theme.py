@@ -17,12 +17,18 @@ from rlshap.errors import RlshapError, check_count
 from rlshap.results import result_of
 
 # Okabe and Ito's palette
-BLUE, ORANGE, GREEN, RED, PINK, SKY, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#777777"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PINK = "#CC79A7"
+SKY = "#56B4E9"
+GREY = "#777777"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 MARKERS = "os^Dv<"
-SIGN = LinearSegmentedColormap.from_list("sign", ["#003f66", BLUE, "#f7f7f7", RED, "#7a3500"])  # of a SHAP value
+SIGN = LinearSegmentedColormap.from_list("sign", ["#003f66", BLUE, "#f7f7f7", RED, "#7a3500"])  # of a Shapley value
 VALUE = "viridis"  # of a feature
-TOP = 27
+TOP = 27  # how many features a figure shows by default, which is all of Ant's
 STYLE: Any = {
     "font.family": "DejaVu Sans",
     "font.size": 9,
@@ -39,6 +45,11 @@ STYLE: Any = {
     "ytick.labelsize": 8,
     "pdf.fonttype": 42,
 }
+
+Grid = Axes | Sequence[Axes] | np.ndarray | None
+"""The user's own axes for a figure of several panels."""
+Selection = str | int | Sequence[str | int] | None
+"""Names or positions along one dimension."""
 Drawing = TypeVar("Drawing", bound=Callable[..., Any])
 _detached: ContextVar[bool] = ContextVar("figures are made without pyplot", default=False)
 
@@ -83,30 +94,30 @@ def panel(ax: Axes | None, width: float, height: float) -> Axes:
     return ax if ax is not None else new_figure(width, height).subplots()
 
 
-def panels(ax: Any, rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
+def panels(ax: Grid, rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, np.ndarray]:
     if ax is None:
-        axes = new_figure(width, height).subplots(rows, columns, squeeze=False, **options)
-    elif np.size(ax) != rows * columns:
-        raise RlshapError(f"This figure has {rows} × {columns} panels, but ax holds {np.size(ax)}. Pass that many.")
-    else:
-        axes = np.reshape(np.asarray(ax, object), (rows, columns))
-    return axes[0, 0].figure, axes
+        figure = new_figure(width, height)
+        return figure, figure.subplots(rows, columns, squeeze=False, **options)
+    axes = np.asarray(ax, object)
+    if axes.size != rows * columns:
+        raise RlshapError(f"This figure has {rows} × {columns} panels, but ax holds {axes.size}. Pass that many.")
+    return axes.flat[0].figure, axes.reshape(rows, columns)
+
+
+def shortened(name: object, most: int) -> str:
+    text = " ".join(str(name).split())
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
 
 
 def literal(name: object, most: int = 30) -> str:
     """A user's text as a label: shortened, and never taken for mathematics."""
-    text = " ".join(str(name).split())
-    return (text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}").replace("$", r"\$")
+    return shortened(name, most).replace("$", r"\$")
 
 
 def label_rows(ax: Axes, names: Sequence[object] | np.ndarray) -> None:
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
-
-
-def rank_span(best: int, worst: int) -> str:
-    return str(best) if best == worst else f"{best}–{worst}"
 
 
 def row_height(rows: int) -> float:
@@ -119,26 +130,37 @@ def leading(values: xr.Dataset, top: int) -> list[str]:
     return size.sortby(-size)["feature"].values[:top].tolist()
 
 
-def chosen(dataset: xr.Dataset, dim: str, wanted: Any, most: int) -> list[str]:
+def chosen(dataset: xr.Dataset, dim: str, wanted: Selection, most: int) -> list[Any]:
     """Labels along a dimension, from names or positions; by default the first `most`."""
     labels = dataset[dim].values.tolist()
     if wanted is None:
         return labels[:most]
-    found: list[Any] = []
-    for item in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
-        if item not in labels and (
-            dim == "state" or not isinstance(item, int | np.integer) or not 0 <= item < len(labels)
-        ):
+    found = []
+    for item in np.ravel(np.array(wanted, object)):
+        is_position = dim != "state" and isinstance(item, int | np.integer) and 0 <= item < len(labels)
+        if item not in labels and not is_position:
             raise RlshapError(f"There is no {dim} {item!r}. Give one of: {', '.join(map(str, labels[:30]))}.")
         found.append(item if item in labels else labels[item])
+    if not found:
+        raise RlshapError(f"No {dim} was chosen. Give at least one.")
     return found
+
+
+def one_chosen(dataset: xr.Dataset, dim: str, wanted: Selection) -> Any:
+    first, *others = chosen(dataset, dim, wanted, 1)
+    if others:
+        raise RlshapError(f"This figure shows one {dim}, but {1 + len(others)} were given. Draw one figure for each.")
+    return first
 
 
 def relative(values: np.ndarray) -> np.ndarray:
     """A feature's values from 0 (low) to 1 (high), for colouring."""
     low, high = np.quantile(values, [0.02, 0.98])
-    low, high = (low, high) if high > low else (values.min(), values.max())
-    return ((values - low) / (high - low)).clip(0, 1) if high > low else np.full(len(values), 0.5)
+    if low == high:
+        low, high = np.quantile(values, [0, 1])
+    if low == high:
+        return np.full(len(values), 0.5)
+    return ((values - low) / (high - low)).clip(0, 1)
 
 
 def whiskers(dataset: xr.Dataset, middle: str, low: str, high: str) -> np.ndarray:

@@ -1,98 +1,128 @@
-"""Values through an episode: Figure 8 of the paper, shares, and the RL-SHAP diagram."""
+"""Values through an episode: Figure 8 of the paper, shares, and the RL-SHAP diagram.
 
-from typing import Any
+`steps` is how many of the first steps to draw, or a slice of step numbers such as `slice(500, 600)`.
+"""
 
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from rlshap.plots.theme import BLUE, GREY, RED, SIGN, chosen, label_rows, leading, literal, panels, row_height, themed
+from rlshap.plots.theme import (
+    BLUE,
+    GREY,
+    RED,
+    SIGN,
+    Grid,
+    Selection,
+    chosen,
+    label_rows,
+    leading,
+    literal,
+    one_chosen,
+    panels,
+    row_height,
+    themed,
+)
+from rlshap.results import select_steps
+
+DEFAULT_STEPS = 100
+
+Steps = int | slice | None
 
 
-def _trace(ax: Any, episode: xr.Dataset) -> None:
+def _some_steps(episode: xr.Dataset, steps: Steps) -> xr.Dataset:
+    return episode.isel(state=select_steps(episode["time"].values, steps))
+
+
+def _draw_output(ax: Axes, episode: xr.Dataset) -> None:
     ax.plot(episode["time"], episode["prediction"], color="black", linewidth=1.1)
     ax.plot(episode["time"], episode["base"], color=GREY, linestyle="--", linewidth=0.8)
     ax.set_title(literal(episode["output"].item()))
     ax.margins(x=0)
 
 
-def _row_label(ax: Any, name: str) -> None:
-    ax.set_ylabel(literal(name, 22), rotation=0, ha="right", va="center", fontsize=8)
+def _label_panels(column: np.ndarray, names: list[str]) -> None:
+    for ax, name in zip(column, ["output", *names], strict=True):
+        ax.set_ylabel(literal(name, 22), rotation=0, ha="right", va="center", fontsize=8)
 
 
 @themed("timeline")
-def timeline(episode: xr.Dataset, *, output: Any = None, top: int = 8, steps: int = 100, ax: Any = None) -> Figure:
+def timeline(
+    episode: xr.Dataset, *, output: Selection = None, top: int = 8, steps: Steps = DEFAULT_STEPS, ax: Grid = None
+) -> Figure:
     """The output, and below it each feature's value with its 95% band (Fig. 8). Dots mark real shifts."""
-    episode = episode.isel(state=slice(steps))
-    outputs, names = chosen(episode, "output", output, 2), leading(episode, top)
-    figure, axes = panels(
-        ax, 1 + len(names), len(outputs), 2.6 + 3.1 * len(outputs), 1.4 + 0.62 * len(names), sharex=True
-    )
+    episode = _some_steps(episode, steps)
+    outputs = chosen(episode, "output", output, 2)
+    names = leading(episode, top)
+    time = episode["time"].values
+    size = (2.6 + 3.1 * len(outputs), 1.4 + 0.62 * len(names))
+    figure, axes = panels(ax, 1 + len(names), len(outputs), *size, sharex=True)
     for column, name in zip(axes.T, outputs, strict=True):
-        one, time = episode.sel(output=name), episode["time"].values
-        _trace(column[0], one)
+        one = episode.sel(output=name)
+        _draw_output(column[0], one)
         limit = 1.1 * float(abs(one["shap"]).max()) or 1
-        for panel_, feature in zip(column[1:], names, strict=True):
-            values, half, shift = (one[key].sel(feature=feature).values for key in ("shap", "stderr", "shift"))
-            panel_.axhline(0, color=GREY, linewidth=0.5)
-            panel_.fill_between(time, values - 1.96 * half, values + 1.96 * half, color=BLUE, alpha=0.3, linewidth=0)
-            panel_.plot(time, values, color=BLUE, linewidth=1)
-            panel_.plot(time[shift], values[shift], "o", color=RED, markersize=2.5)
-            panel_.set_ylim(-limit, limit)
+        for cell, feature in zip(column[1:], names, strict=True):
+            values, stderr, shift = (one[key].sel(feature=feature).values for key in ("shap", "stderr", "shift"))
+            cell.axhline(0, color=GREY, linewidth=0.5)
+            cell.fill_between(time, values - 1.96 * stderr, values + 1.96 * stderr, color=BLUE, alpha=0.3, linewidth=0)
+            cell.plot(time, values, color=BLUE, linewidth=1)
+            cell.plot(time[shift], values[shift], "o", color=RED, markersize=2.5)
+            cell.set_ylim(-limit, limit)
         column[-1].set_xlabel("step")
-    for panel_, name in zip(axes[:, 0], ["output", *names], strict=True):
-        _row_label(panel_, name)
+    _label_panels(axes[:, 0], names)
     return figure
 
 
 @themed("timeline")
-def shares(episode: xr.Dataset, *, output: Any = 0, top: int = 17, steps: int = 100, ax: Any = None) -> Figure:
+def shares(
+    episode: xr.Dataset, *, output: Selection = 0, top: int = 17, steps: Steps = DEFAULT_STEPS, ax: Grid = None
+) -> Figure:
     """Each feature's signed share of the output's deviation, with its jumps and real shifts marked."""
-    one = episode.isel(state=slice(steps)).sel(output=chosen(episode, "output", output, 1)[0])
+    one = _some_steps(episode, steps).sel(output=one_chosen(episode, "output", output))
     names = leading(one, top)
     one = one.sel(feature=names).transpose("feature", "state", ...)
-    figure, ((above,), (below,)) = panels(
-        ax, 2, 1, 8.4, row_height(len(names)) + 1.1, sharex=True, height_ratios=[1, 0.2 * len(names) + 0.5]
-    )
-    _trace(above, one)
-    image = below.imshow(one["share"], cmap=SIGN, vmin=-1, vmax=1, aspect="auto", interpolation="nearest")
-    for marked, marker, label in (
-        (one["shift"], "x", "real shift"),
-        (one["jump"] & ~one["shift"], ".", "jump that mirrors the output"),
-    ):
-        below.scatter(*np.nonzero(marked.values)[::-1], marker=marker, s=12, color="black", linewidths=0.7, label=label)
+    time = one["time"].values
+    ratios = [1, 0.2 * len(names) + 0.5]
+    figure, axes = panels(ax, 2, 1, 8.4, row_height(len(names)) + 1.1, sharex=True, height_ratios=ratios)
+    above, below = axes[:, 0]
+    _draw_output(above, one)
+    column_edges = np.r_[time[0] - 0.5, (time[1:] + time[:-1]) / 2, time[-1] + 0.5]
+    row_edges = np.arange(len(names) + 1) - 0.5
+    image = below.pcolormesh(column_edges, row_edges, one["share"], cmap=SIGN, vmin=-1, vmax=1, rasterized=True)
+    marks = ((one["shift"], "x", "real shift"), (one["jump"] & ~one["shift"], ".", "jump that mirrors the output"))
+    for marked, marker, label in marks:
+        rows, columns = np.nonzero(marked.values)
+        below.scatter(time[columns], rows, marker=marker, s=12, color="black", linewidths=0.7, label=label)
     label_rows(below, names)
-    below.set_xlabel("step")
+    below.set(xlabel="step", xlim=column_edges[[0, -1]])
     below.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, borderaxespad=0)
     figure.colorbar(image, ax=below, label="share of the deviation")
     return figure
 
 
 @themed("timeline")
-def rl_shap(episode: xr.Dataset, *, output: Any = 0, top: int = 8, steps: int = 100, ax: Any = None) -> Figure:
-    """The RL-SHAP diagram (Liessner and others, 2021): each feature's trace, coloured by its SHAP value."""
-    one = episode.isel(state=slice(steps)).sel(output=chosen(episode, "output", output, 1)[0])
+def rl_shap(
+    episode: xr.Dataset, *, output: Selection = 0, top: int = 8, steps: Steps = DEFAULT_STEPS, ax: Grid = None
+) -> Figure:
+    """The RL-SHAP diagram (Liessner and others, 2021): each feature's readings, coloured by its Shapley value."""
+    one = _some_steps(episode, steps).sel(output=one_chosen(episode, "output", output))
     names = leading(one, top)
     figure, axes = panels(ax, 1 + len(names), 1, 8.4, 1.4 + 0.62 * len(names), sharex=True)
-    _trace(axes[0, 0], one)
+    _draw_output(axes[0, 0], one)
     norm = CenteredNorm(0, float(abs(one["shap"]).max()) or 1)
-    for panel_, name in zip(axes[1:, 0], names, strict=True):
-        points, values = np.c_[one["time"], one["observation"].sel(feature=name)], one["shap"].sel(feature=name).values
-        panel_.plot(*points.T, color="#bbbbbb", linewidth=3.6, solid_capstyle="round")
-        lines = LineCollection(
-            list(np.stack([points[:-1], points[1:]], 1)),
-            array=(values[1:] + values[:-1]) / 2,
-            cmap=SIGN,
-            norm=norm,
-            linewidth=2.6,
-            capstyle="round",
-        )
-        panel_.add_collection(lines)
-        panel_.margins(x=0, y=0.15)
-    for panel_, name in zip(axes[:, 0], ["output", *names], strict=True):
-        _row_label(panel_, name)
+    for cell, name in zip(axes[1:, 0], names, strict=True):
+        points = np.c_[one["time"], one["observation"].sel(feature=name)]
+        values = one["shap"].sel(feature=name).values
+        cell.plot(*points.T, color="#bbbbbb", linewidth=3.6, solid_capstyle="round")
+        segments = list(np.stack([points[:-1], points[1:]], axis=1))
+        colours = (values[1:] + values[:-1]) / 2
+        lines = LineCollection(segments, array=colours, cmap=SIGN, norm=norm, linewidth=2.6, capstyle="round")
+        cell.add_collection(lines)
+        cell.margins(x=0, y=0.15)
+    _label_panels(axes[:, 0], names)
     axes[-1, 0].set_xlabel("step")
-    figure.colorbar(lines, ax=axes, label="SHAP value", aspect=40)
+    figure.colorbar(lines, ax=axes, label="Shapley value", aspect=40)
     return figure

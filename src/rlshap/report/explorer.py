@@ -1,4 +1,4 @@
-"""The episode explorer's data, and the plotting library that it inlines."""
+"""The data of the page's episode explorer, and the plotting library that it needs."""
 
 import base64
 import importlib.util
@@ -14,33 +14,36 @@ MOST_CELLS = 400_000  # steps × features × outputs
 
 
 def explorer_data(run: Run) -> dict[str, Any]:
-    """Arrays are base64 float32, laid out as (output, feature, step)."""
+    """Arrays are float32 in base 64, with the dimensions (output, feature, step)."""
     episode = run.timeline.transpose("output", "feature", "state", ...)
     names = leading(episode, TOP)
     episode = episode.isel(state=slice(MOST_CELLS // (len(names) * episode.sizes["output"])))
-    shown, rest = episode.sel(feature=names), episode.drop_sel(feature=names)
+    shown = episode.sel(feature=names)
+    rest = episode.drop_sel(feature=names)
     arrays = {key: shown[key].values for key in ("shap", "share", "observation", "prediction", "base")}
-    if others := rest.sizes["feature"]:
-        arrays |= {
-            key: np.concatenate([arrays[key], rest[key].values.sum(1, keepdims=True)], 1) for key in ("shap", "share")
-        }
-    data: dict[str, Any] = {
-        key: base64.b64encode(values.astype("<f4").tobytes()).decode() for key, values in arrays.items()
-    }
+    if n_others := rest.sizes["feature"]:
+        names.append(f"{n_others} others")
+        for key in ("shap", "share"):
+            arrays[key] = np.concatenate([arrays[key], rest[key].values.sum(1, keepdims=True)], axis=1)
+    data: dict[str, Any] = {key: _base64(values.astype("<f4")) for key, values in arrays.items()}
     data |= {
-        "features": names + [f"{others} others"] * bool(others),
+        "features": names,
         "outputs": episode["output"].values.tolist(),
         "steps": episode.sizes["state"],
+        "firstStep": int(episode["time"][0]),
+        "frames": [],
     }
-    frames = run.get("frames")
-    pictures = np.split(frames["jpeg"].values, frames["end"].values[:-1]) if frames else []
-    return data | {
-        "frames": [base64.b64encode(jpeg.tobytes()).decode() for jpeg in pictures],
-        "stride": int(frames.attrs["stride"]) if frames else 1,
-    }
+    if "frames" in run:
+        data["frames"] = [_base64(jpeg) for jpeg in np.split(run.frames["jpeg"].values, run.frames["end"].values[:-1])]
+        data["stride"] = int(run.frames.attrs["stride"])
+    return data
+
+
+def _base64(array: np.ndarray) -> str:
+    return base64.b64encode(array.tobytes()).decode()
 
 
 def plotly_script() -> str:
-    package = importlib.util.find_spec("plotly")  # only its bundled JavaScript is used
+    package = importlib.util.find_spec("plotly")  # only its bundled JavaScript is used, so it is not imported
     assert package is not None and package.origin is not None
     return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")

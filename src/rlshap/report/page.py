@@ -9,55 +9,50 @@ import jinja2
 from rlshap.errors import RlshapError
 from rlshap.report.explorer import explorer_data, plotly_script
 from rlshap.report.figures import save_exhibits
-from rlshap.report.findings import findings
-from rlshap.report.methods import methods
 from rlshap.report.parts import Section, columns_along
-from rlshap.report.sections import sections
+from rlshap.report.summary import chapters_of, findings, methods, sections
 from rlshap.report.trust import trust
 from rlshap.runs.files import write_csv, write_text
 from rlshap.runs.folder import Run, open_run
 
-HEAVY = 2**26  # bytes of values
-TABLES = {
-    "importance": "feature",
-    "agreement": "feature",
-    "returns": "feature",
-    "sensors": "feature",
-    "deletion": "ranking",
-    "checks": "check",
-}
+MOST_BYTES_FOR_WORKERS = 2**26  # a larger explanation takes longer to send than to draw
 
 
 def write_report(folder: str | os.PathLike[str] | Run) -> Path:
-    """Rebuild a run's report.html, figures/ and CSV tables. Returns the page's path."""
+    """Rebuild a run's report.html, figures/ and CSV tables, and return the page's path."""
     run = folder if isinstance(folder, Run) else open_run(folder)
-    if "importance" not in run:
-        raise RlshapError(f"The run in {run.folder} has no results yet. Run its command again to finish it.")
-    for name in TABLES.keys() & run.keys():
-        write_csv(run.folder / f"{name}.csv", columns_along(run[name], TABLES[name]).to_dataframe().reset_index())
-    explorer = {"data": explorer_data(run), "plotly": plotly_script()} if "timeline" in run else None
+    require_results(run)
+    for chapter in chapters_of(run):
+        if chapter.table_along:
+            table = columns_along(run[chapter.result], chapter.table_along).to_dataframe().reset_index()
+            write_csv(run.folder / f"{chapter.result}.csv", table)
     agent = run.info["agent"]
     return render(
         run.folder,
-        list(sections(run)),
+        sections(run),
+        use_workers=run.explanation.nbytes <= MOST_BYTES_FOR_WORKERS,
         title=f"{agent['name']} in {agent['env']}" if agent["env"] else agent["name"],
-        heavy=run.explanation.nbytes > HEAVY,
         findings=findings(run),
         trust=trust(run),
-        explorer=explorer,
+        explorer={"data": explorer_data(run), "plotly": plotly_script()} if "timeline" in run else None,
         methods=methods(run),
         runs=[run.info],
         videos=sorted(path.name for path in (run.folder / "videos").glob("*.mp4")),
     )
 
 
-def render(folder: Path, parts: list[Section], *, heavy: bool = False, **context: Any) -> Path:
-    pictures = save_exhibits([exhibit for part in parts for exhibit in part.exhibits], folder / "figures", heavy=heavy)
+def require_results(run: Run) -> None:
+    if "importance" not in run:
+        raise RlshapError(f"The run in {run.folder} has no results yet. Run its command again to finish it.")
+
+
+def render(folder: Path, parts: list[Section], *, use_workers: bool = True, **context: Any) -> Path:
+    """`context` has the other variables of templates/report.html."""
+    exhibits = [exhibit for part in parts for exhibit in part.exhibits]
+    pictures = save_exhibits(exhibits, folder / "figures", use_workers=use_workers)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("rlshap.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    write_text(
-        folder / "report.html",
-        templates.get_template("report.html").render(sections=parts, pictures=pictures, **context),
-    )
-    return folder / "report.html"
+    page = folder / "report.html"
+    write_text(page, templates.get_template("report.html").render(sections=parts, pictures=pictures, **context))
+    return page

@@ -1,42 +1,64 @@
-"""What a page is made of."""
+"""What a page is made of, and how a study is declared for the report."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rlshap.runs.folder import Run
 
 MOST_CELLS = 200_000  # of a figure's CSV table; the .nc files hold everything
+
+Table = list[list[str]]
+"""Rows of cells. The first row is the header."""
 
 
 @dataclass(frozen=True)
 class Exhibit:
-    """A figure, saved as figures/`name`.pdf and .png, with its numbers as .csv."""
+    """A figure, which is saved as figures/`name`.pdf and .png, with `data` as .csv. A folded one starts hidden."""
 
     name: str
     caption: str
-    draw: Callable[[], Any]
+    draw: Callable[[], Axes | Figure]
     data: xr.Dataset
     folded: bool = False
 
     def table(self) -> pd.DataFrame:
         data = self.data.drop_vars([name for name in self.data.coords if name not in self.data.dims])
         if "state" in data.dims:
-            data = data.isel(
-                state=slice(max(1, MOST_CELLS * data.sizes["state"] // int(np.prod(list(data.sizes.values())))))
-            )
+            cells_per_state = math.prod(data.sizes.values()) // data.sizes["state"]
+            data = data.isel(state=slice(max(1, MOST_CELLS // cells_per_state)))
         return data.to_dataframe().reset_index()
 
 
 @dataclass(frozen=True)
 class Section:
+    """A question, its answer, and the figures and the table that show it. `key` is its anchor in the page."""
+
     key: str
     question: str
     answer: str
     exhibits: list[Exhibit] = field(default_factory=list)
-    table: list[list[str]] = field(default_factory=list)  # the first row is the header
+    table: Table = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """How the study called `result` is reported, in runs that have it."""
+
+    result: str
+    section: Callable[[Run], Section] | None = None
+    findings: Callable[[Run], list[str]] = lambda run: []
+    """Sentences for the top of the page, and for the terminal."""
+    methods: Callable[[Run], list[str]] = lambda run: []
+    """Sentences for the methods section of a paper."""
+    table_along: str | None = None
+    """The variables that have only this dimension are written to `result`.csv."""
 
 
 def columns_along(dataset: xr.Dataset, dim: str) -> xr.Dataset:
@@ -44,4 +66,13 @@ def columns_along(dataset: xr.Dataset, dim: str) -> xr.Dataset:
 
 
 def records(dataset: xr.Dataset, dim: str) -> list[Any]:
+    """One dictionary per label of the dimension, with the variables that have only this dimension."""
     return columns_along(dataset, dim).to_dataframe().reset_index().to_dict("records")
+
+
+def of_first_outputs(values: xr.Dataset, shown: int) -> str:
+    """A remark for the caption of a figure that leaves some outputs out."""
+    if values.sizes["output"] <= shown:
+        return ""
+    first = "first" if shown == 1 else f"first {shown}"
+    return f" The figure shows the {first} of {values.sizes['output']} outputs."

@@ -1,78 +1,118 @@
 """The trust table: four questions, each with a verdict, its figure and the rule behind it."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
-import numpy as np
-
-from rlshap.report.wording import correlation, episode_error, listed, predicts, where
+from rlshap.checks.verdicts import Status
+from rlshap.phrases import counted, listed
+from rlshap.report.chapters.background import episode_error
+from rlshap.report.numbers import correlation
+from rlshap.results import flagged
 from rlshap.runs.folder import Run
+from rlshap.studies.closed_loop.agreement import PREDICTIVE_R, predicts
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     topic: str
-    status: str
+    status: Status
     figure: str
     rule: str
 
 
-RULES = {
-    "Set-up checks": "Takes the worst verdict of the checks that could run.",
-    "Estimator error": "Holds if the RMS standard error is under a fifth of the values' RMS, "
-    "and fails if it exceeds that RMS. --tolerance sets it.",
-    "Background": "Holds if other episodes would move the values by under a quarter of their spread, "
-    "and fails above half. --episodes lowers it.",
-    "Closed loop": "Holds if r is −0.3 or lower, clear of zero, and there is no surprise. Fails if r is not negative, "
-    "or every feature is critical.",
-}
+class Topic(NamedTuple):
+    """`judge` gives the status and the figure, from the study called `result`."""
+
+    name: str
+    result: str
+    judge: Callable[[Run], tuple[Status, str]]
+    rule: str
 
 
-def trust(run: Run) -> list[Row]:
-    rows = []
-    judges = ("checks", _checks), ("explanation", _estimator), ("background", _background), ("agreement", _closed_loop)
-    for (topic, rule), (name, judge) in zip(RULES.items(), judges, strict=True):
-        reason = run.info["not_run"].get("blinding" if name == "agreement" else name, "`rlshap audit` runs this.")
-        status, figure = judge(run) if name in run else ("not run", reason)
-        rows.append(Row(topic, status, figure, rule))
-    return rows
+def _graded(value: float, good: float, bad: float) -> Status:
+    if value <= good:
+        return "holds"
+    return "doubtful" if value <= bad else "fails"
 
 
-def _graded(value: float, good: float, bad: float) -> str:
-    return "holds" if value <= good else "doubtful" if value <= bad else "fails"
-
-
-def _checks(run: Run) -> tuple[str, str]:
+def _checks(run: Run) -> tuple[Status, str]:
     status = run.checks["status"].to_series()
-    worst = next(verdict for verdict in ("fails", "doubtful", "holds") if (status == verdict).any())
-    named = f"; {worst}: {listed(status.index[status == worst])}" * (worst != "holds")
-    return worst, f"{(status == 'holds').sum()} of {(status != 'not run').sum()} hold{named}"
+    figure = f"{(status == 'holds').sum()} of {(status != 'not run').sum()} hold"
+    worst: Status
+    for worst in ("fails", "doubtful"):
+        if (status == worst).any():
+            return worst, f"{figure}; {worst}: {listed(status.index[status == worst])}"
+    return "holds", figure
 
 
-def _estimator(run: Run) -> tuple[str, str]:
+def _estimator(run: Run) -> tuple[Status, str]:
     values = run.explanation
-    if values.attrs["method"] == "exact":
+    if values.attrs["method"] == "exact" and not values["stderr"].any():
         return "holds", "none: the values are exact"
-    error, total = (float(np.sqrt(((values[key] / values["unit"]) ** 2).mean())) for key in ("stderr", "shap"))
-    size = np.sqrt(max(total**2 - error**2, 0))
-    return _graded(error, size / 5 + 1e-6, size + 1e-6), f"{error:.2g} σ, in values of typically {size:.2g} σ"
+    error, total = (math.sqrt(((values[key] / values["unit"]) ** 2).mean()) for key in ("stderr", "shap"))
+    size = math.sqrt(max(total**2 - error**2, 0))
+    rounding = 1e-6
+    return _graded(error, size / 5 + rounding, size + rounding), f"{error:.2g} σ, in values of typically {size:.2g} σ"
 
 
-def _background(run: Run) -> tuple[str, str]:
+def _background(run: Run) -> tuple[Status, str]:
     study = run.background
-    error, spread = float(study["episode_error"]), float(study["tolerance_line"])
+    error = float(study["episode_error"])
+    spread = float(study["tolerance_line"])
     figure = (
         f"{episode_error(study)} from having {study.attrs['episodes']} episodes, which is "
-        f"{error / (spread or np.inf):.0%} of the values' spread"
+        f"{error / (spread or math.inf):.0%} of the values' spread"
     )
     return _graded(error, spread / 4, spread / 2), figure
 
 
-def _closed_loop(run: Run) -> tuple[str, str]:
+def _closed_loop(run: Run) -> tuple[Status, str]:
     found = run.agreement
-    surprises, figure = len(where(found, "surprise")), f"r = {correlation(found, 'pearson_r')}"
+    figure = f"r = {correlation(found, 'pearson_r')}"
     if found["all_critical"]:
         return "fails", f"{figure}; every feature is critical"
-    figure += f"; {surprises or 'no'} surprise{'s' * (surprises != 1)}"
+    surprises = flagged(found, "surprise")
+    figure += f"; {counted(len(surprises), 'surprise')}" if surprises else "; no surprises"
     if found["pearson_r"] >= 0:
         return "fails", figure
     return "holds" if predicts(found) and not surprises else "doubtful", figure
+
+
+TOPICS = (
+    Topic("Set-up checks", "checks", _checks, "This is the worst verdict of the checks that could run."),
+    Topic(
+        "Estimator error",
+        "explanation",
+        _estimator,
+        "This holds if the RMS standard error is under a fifth of the RMS Shapley value, and fails if it exceeds that "
+        "value. σ is the standard deviation of an output. --tolerance sets the error.",
+    ),
+    Topic(
+        "Background",
+        "background",
+        _background,
+        "This holds if a background from other episodes would move the Shapley values by under a quarter of their "
+        "spread, and fails above half. --episodes lowers the error.",
+    ),
+    Topic(
+        "Closed loop",
+        "agreement",
+        _closed_loop,
+        "r is the correlation between a feature's importance and the return when it is blinded. This holds if r is "
+        f"−{-PREDICTIVE_R} or lower, its interval is below zero, and no feature of low importance is critical (a "
+        "surprise). It fails if r is not negative, or if every feature is critical.",
+    ),
+)
+
+
+def trust(run: Run) -> list[Row]:
+    rows = []
+    for topic in TOPICS:
+        if topic.result in run:
+            rows.append(Row(topic.name, *topic.judge(run), topic.rule))
+        else:
+            reasons = run.info["not_run"]
+            reason = reasons.get("blinding") if topic.result == "agreement" else None
+            reason = reason or reasons.get(topic.result, "`rlshap audit` runs this.")
+            rows.append(Row(topic.name, "not run", reason, topic.rule))
+    return rows

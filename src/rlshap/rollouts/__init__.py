@@ -1,1 +1,1 @@
-"""Seeded episodes, many at a time, with any features blinded."""
+"""Seeded episodes, many at a time, with any faults."""

@@ -1,216 +1,228 @@
-"""The one rollout loop: several environments stepped together, with one policy call a step."""
+"""The one rollout loop: several episodes are stepped together, with one call of the policy per step."""
 
-import math
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from rlshap.agent import Actor
 from rlshap.errors import RlshapError
 from rlshap.execution.resources import Arrays
-from rlshap.shapley.conditional import Mixture
-from rlshap.simulators.environments import EnvMaker
-from rlshap.spaces.groups import Groups
+from rlshap.execution.seeds import episode_generator
+from rlshap.execution.watchdog import IF_SLOW, Hung, heartbeat, not_answering, watching
+from rlshap.faults.active import ActiveFaults
+from rlshap.faults.base import FaultSet
+from rlshap.simulators.base import Environment, Simulator, SlotError
 
 SLOTS = 16  # episodes that are stepped together
 MOST_STEPS = 100_000  # of an episode in an environment without a time limit
-DRAWS = 256  # random actions drawn at a time
+RANDOM_STEPS_PER_DRAW = 256
 
-
-@dataclass(frozen=True)
-class Blindfold:
-    """What replaces a hidden feature: a fixed row, or a draw given the other features."""
-
-    groups: Groups
-    fill: np.ndarray | Mixture
+PolicyMode = Literal["deterministic", "stochastic", "random", "idle"]
+Observer = Callable[[Simulator], bool]
+"""Is called before every step. If it returns False, the episodes that are still running are abandoned."""
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """A task: one episode a seed, each with its `hidden` features (episode, feature)."""
+    """A task: one episode per seed. `affected` (episode, fault, feature) says which faults each one has."""
 
     seeds: np.ndarray
-    hidden: np.ndarray | None = None
-    policy: str = "deterministic"  # or "stochastic" or "random"
+    affected: np.ndarray | None = None
+    policy: PolicyMode = "deterministic"
     record: bool = False
 
     def __str__(self) -> str:
-        hidden = np.flatnonzero(self.hidden.any(0)).tolist() if self.hidden is not None else []
-        blinded = f", blinded to features among {hidden}" if hidden else ""
-        return f"{len(self.seeds)} {self.policy} episodes (seeds {', '.join(map(str, self.seeds[:4]))}, ...{blinded})"
+        seeds = ", ".join(map(str, self.seeds[:4]))
+        more = ", ..." if len(self.seeds) > 4 else ""
+        return f"{len(self.seeds)} {self.policy} episodes (seeds {seeds}{more})"
 
 
-class Stage:
-    """Plays tasks. It keeps its environments from one task to the next."""
+class Runner:
+    """Plays tasks, and keeps its simulator from one task to the next."""
 
-    def __init__(self, actor: Actor, maker: EnvMaker, blindfold: Blindfold | None) -> None:
-        self.actor, self.maker, self.blindfold = actor, maker, blindfold
-        self.envs: list[Any] = []
+    def __init__(
+        self, actor: Actor, env: Environment, faults: FaultSet | None, idle_outputs: np.ndarray | None
+    ) -> None:
+        self.actor = actor
+        self.env = env
+        self.faults = faults
+        self.idle_outputs = idle_outputs
+        self.simulator: Simulator | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stage, (self.actor, self.maker, self.blindfold)
+        return Runner, (self.actor, self.env, self.faults, self.idle_outputs)
 
-    def __call__(self, task: Episodes) -> Arrays:
-        while len(self.envs) < min(SLOTS, len(task.seeds)):
-            self.envs.append(self.maker())
-            if len(self.envs) == 2 and self.envs[0].unwrapped is self.envs[1].unwrapped:
-                raise RlshapError("The environment factory returns the same object twice. Make it create a new one.")
-        return Playing(self, task).run()
+    def __call__(self, task: Episodes, observer: Observer | None = None) -> Arrays:
+        """Return `return`, `length`, `terminated` and `finished` of each episode, and the task's `seconds`.
+
+        A recorded task also has `rows`, `action` and `reward` of every step, episode after episode.
+        """
+        try:
+            with watching(f"playing {task} of {self.env.label}"):
+                self.simulator = self.simulator or self.env.open(SLOTS)
+                return Rollout(self, self.simulator, task).run(observer)
+        except Hung:
+            raise RlshapError(f"In {task}, the policy or the simulator {not_answering()}. {IF_SLOW}") from None
 
     def close(self) -> None:
-        while self.envs:
-            self.envs.pop().close()
+        if self.simulator is not None:
+            self.simulator.close()
+            self.simulator = None
 
 
-class Playing:
-    """One task in progress. Each slot holds a running episode, and takes the next when that ends."""
+class Rollout:
+    """One task in progress. Each slot holds a running episode, and takes the next one when that ends."""
 
-    def __init__(self, stage: Stage, task: Episodes, watch: Callable[[Any], None] | None = None) -> None:
-        self.actor, self.blindfold, self.task, self.watch = stage.actor, stage.blindfold, task, watch
-        self.envs, self.width = stage.envs[: len(task.seeds)], stage.actor.layout.width
-        slots, count = len(self.envs), len(task.seeds)
-        space = self.envs[0].observation_space
-        self.rows = np.zeros(
-            (slots, self.width + self.actor.context), np.float32 if space.dtype == np.float32 else float
-        )
-        self.hidden = np.zeros(self.rows.shape, bool)
-        self.episode, self.waiting = [0] * slots, iter(range(count))
-        self.rngs: list[Any] = [None] * slots
-        self.extra: list[Any] = [None] * slots  # random actions to come, or a conditional draw's matrices
-        self.returns, self.lengths, self.terminated = [0.0] * count, [0] * count, [False] * count
-        self.steps: list[tuple[np.ndarray, ...]] = []
-        self.limit = max(MOST_STEPS, getattr(self.envs[0].spec, "max_episode_steps", None) or 0)
+    def __init__(self, runner: Runner, simulator: Simulator, task: Episodes) -> None:
+        self.runner = runner
+        self.actor = runner.actor
+        self.simulator = simulator
+        self.task = task
+        self.width = self.actor.layout.width
+        self.step_limit = max(MOST_STEPS, simulator.time_limit or 0)
+        self.faults: ActiveFaults | None = None
+        if runner.faults is not None and task.affected is not None:
+            self.faults = ActiveFaults(runner.faults, task.seeds, task.affected)
 
-    def run(self) -> Arrays:
-        active = [slot for slot in range(len(self.envs)) if self._start(slot)]
-        while active:
-            rows = self.rows[active]
-            if not np.isfinite(rows).all():
-                raise self._fault(active[int(np.isfinite(rows).all(1).argmin())], "gave a NaN or infinite observation")
-            actions = self._act(active, rows)
-            episodes = [self.episode[slot] for slot in active]
-            rewards, active = self._step(active, actions)
-            if self.task.record:
-                self.steps.append((np.array(episodes), rows, actions, np.array(rewards)))
-        result = {
-            "return": np.array(self.returns),
-            "length": np.array(self.lengths),
-            "terminated": np.array(self.terminated),
+        n_episodes = len(task.seeds)
+        self.n_started = 0
+        self.results = {
+            "return": np.zeros(n_episodes),
+            "length": np.zeros(n_episodes, int),
+            "terminated": np.zeros(n_episodes, bool),
+            "finished": np.zeros(n_episodes, bool),
         }
-        if self.task.record:
-            episode, *columns = map(np.concatenate, zip(*self.steps, strict=True))
-            order = np.argsort(episode, kind="stable")
-            result |= {name: column[order] for name, column in zip(("rows", "action", "reward"), columns, strict=True)}
-        return result
+        self.policy_rngs = [episode_generator(seed, "policy") for seed in task.seeds.tolist()]
+        self.random_outputs: dict[int, np.ndarray] = {}
+        self.recorded: list[tuple[np.ndarray, ...]] = []
 
-    def _start(self, slot: int) -> bool:
-        episode = next(self.waiting, None)
-        if episode is None:
-            return False
-        self.episode[slot], seed = episode, int(self.task.seeds[episode])
-        self.rngs[slot] = np.random.default_rng([seed, 1])
-        if self.blindfold and self.task.hidden is not None:
-            self.hidden[slot, : self.width] = self.task.hidden[episode][self.blindfold.groups.owner]
-            if isinstance(self.blindfold.fill, Mixture):
-                self.extra[slot] = self.blindfold.fill.given(~self.hidden[[slot], : self.width])
-        self.rows[slot] = 0
+        # These have one entry per running episode. A slot is removed when no episode is left to start.
+        n_slots = min(SLOTS, n_episodes)
+        self.slots = list(range(n_slots))
+        self.episodes = np.zeros(n_slots, int)
+        self.steps = np.zeros(n_slots, int)
+        self.returns = np.zeros(n_slots)
+        self.rows = np.zeros((n_slots, self.width + self.actor.context_size), self.actor.layout.row_dtype)
+
+    def run(self, observer: Observer | None) -> Arrays:
+        start = time.perf_counter()
         try:
-            self._observe(slot, self.envs[slot].reset(seed=seed)[0])
-        except RlshapError:
-            raise
-        except Exception as error:
-            raise self._fault(slot, f"raised {type(error).__name__} on reset: {error}") from error
-        return True
+            self._start_episodes(np.arange(len(self.slots)))
+            while self.slots and (observer is None or observer(self.simulator)):
+                self._step()
+                heartbeat.beat()
+        except SlotError as error:
+            raise self._error(self.slots.index(error.slot), error.what, error.remedy) from error.__cause__
+        self.results["length"][self.episodes] = self.steps  # of any that were abandoned
+        return self.results | self._record() | {"seconds": np.array([time.perf_counter() - start])}
 
-    def _observe(self, slot: int, observation: Any) -> None:
-        self.rows[slot, : self.width] = self.actor.layout.row(observation)
+    def _start_episodes(self, positions: np.ndarray) -> None:
+        episodes = self.n_started + np.arange(len(positions))
+        self.n_started += len(positions)
+        self.episodes[positions] = episodes
+        self.steps[positions] = 0
+        self.returns[positions] = 0
+        self.rows[positions] = 0
+        slots = [self.slots[position] for position in positions]
+        self.rows[positions, : self.width] = self.simulator.reset(slots, self.task.seeds[episodes].tolist())
+        if self.faults:
+            self.faults.start(episodes, running=self.episodes)
+
+    def _step(self) -> None:
+        self._require(np.isfinite(self.rows), "gave a NaN or infinite observation")
         if self.actor.masked:
-            self.rows[slot, self.width : self.width + self.actor.actions.outputs] = _legal_actions(self.envs[slot])
-        if self.watch:
-            self.watch(self.envs[slot])
+            self.rows[:, self.width : self.width + self.actor.mask_size] = self.simulator.action_masks(self.slots)
+        seen = self.rows.copy()
+        if self.faults:
+            self.faults.apply(seen[:, : self.width], self.steps)
+        actions = self.actor.actions.decide(self._outputs(seen.copy() if self.task.record else seen))
 
-    def _act(self, active: list[int], rows: np.ndarray) -> np.ndarray:
-        actor, actions = self.actor, self.actor.actions
-        if self.task.policy == "random":
-            outputs = np.array([self._random_output(slot) for slot in active])
-            legal = rows[:, self.width : self.width + actions.outputs] > 0 if actor.masked else True
-            return actions.decide(np.where(legal, outputs, -np.inf))
-        seen = self._blinded(active, rows)
-        noise = (
-            np.array([actions.noise(self.rngs[slot]) for slot in active]) if self.task.policy == "stochastic" else None
-        )
-        if actor.remember:
-            self.rows[active, -actor.memory :] = actor.remember(seen)
+        step = self.simulator.step(self.slots, actions)
+        self._require(np.isfinite(step.rewards), "gave a NaN or infinite reward")
+        if self.task.record:
+            self.recorded.append((self.episodes.copy(), seen, actions.copy(), np.array(step.rewards, float)))
+        self.rows[:, : self.width] = step.rows
+        self.returns += step.rewards
+        self.steps += 1
+        ended = step.terminated | step.truncated
+        if ended.any():
+            self._end_episodes(np.flatnonzero(ended), step.terminated)
+        elif self.steps.max() >= self.step_limit:
+            position = int(self.steps.argmax())
+            raise self._error(position, "has not ended the episode", "Wrap it in gymnasium.wrappers.TimeLimit.")
+
+    def _outputs(self, seen: np.ndarray) -> np.ndarray:
+        actor = self.actor
+        if self.task.policy in ("random", "idle"):
+            outputs = self._baseline_outputs()
+            if not actor.masked:
+                return outputs
+            return np.where(seen[:, self.width : self.width + actor.mask_size] > 0, outputs, -np.inf)
+        noise = None
+        if self.task.policy == "stochastic":
+            noise = np.array([actor.actions.sampling_noise(self.policy_rngs[episode]) for episode in self.episodes])
+        if actor.next_memory:
+            self.rows[:, -actor.memory_size :] = actor.next_memory(seen)
         outputs = actor.outputs(seen, noise)
-        sound = np.isfinite(outputs) if actions.continuous else ~np.isnan(outputs)  # a score of −∞ masks its action
+        sound = np.isfinite(outputs) if actor.actions.continuous else ~np.isnan(outputs)  # a score of −∞ is a mask
+        self._require(sound, "got a NaN or infinite action from the policy")
+        return outputs
+
+    def _baseline_outputs(self) -> np.ndarray:
+        if self.task.policy == "idle":
+            assert self.runner.idle_outputs is not None
+            return np.tile(self.runner.idle_outputs, (len(self.slots), 1))
+        outputs = []
+        for episode, step in zip(self.episodes.tolist(), (self.steps % RANDOM_STEPS_PER_DRAW).tolist(), strict=True):
+            if step == 0:
+                rng = self.policy_rngs[episode]
+                self.random_outputs[episode] = self.actor.actions.random_outputs(rng, RANDOM_STEPS_PER_DRAW)
+            outputs.append(self.random_outputs[episode][step])
+        return np.array(outputs)
+
+    def _end_episodes(self, positions: np.ndarray, terminated: np.ndarray) -> None:
+        episodes = self.episodes[positions]
+        self.results["return"][episodes] = self.returns[positions]
+        self.results["length"][episodes] = self.steps[positions]
+        self.results["terminated"][episodes] = terminated[positions]
+        self.results["finished"][episodes] = True
+        n_waiting = len(self.task.seeds) - self.n_started
+        if n_waiting:
+            self._start_episodes(positions[:n_waiting])
+        if len(positions) > n_waiting:
+            self._remove_slots(positions[n_waiting:])
+
+    def _remove_slots(self, positions: np.ndarray) -> None:
+        kept = np.ones(len(self.slots), bool)
+        kept[positions] = False
+        self.slots = [slot for slot, stays in zip(self.slots, kept, strict=True) if stays]
+        self.episodes = self.episodes[kept]
+        self.steps = self.steps[kept]
+        self.returns = self.returns[kept]
+        self.rows = self.rows[kept]
+        if self.faults:
+            self.faults.regroup(self.episodes)
+
+    def _record(self) -> Arrays:
+        if not self.recorded:
+            return {}
+        episodes, *columns = map(np.concatenate, zip(*self.recorded, strict=True))
+        order = np.argsort(episodes, kind="stable")
+        return {name: column[order] for name, column in zip(("rows", "action", "reward"), columns, strict=True)}
+
+    def _require(self, sound: np.ndarray, what: str) -> None:
+        """Stop unless everything is sound. `sound` has one entry, or one row, per running episode."""
         if not sound.all():
-            raise self._fault(active[int(sound.all(1).argmin())], "got a NaN or infinite action from the policy")
-        return actions.decide(outputs)
+            position = int(sound.reshape(len(sound), -1).all(1).argmin())
+            raise self._error(position, what, "Reset it with that seed to find the fault.")
 
-    def _random_output(self, slot: int) -> np.ndarray:
-        step = self.lengths[self.episode[slot]] % DRAWS
-        if not step:
-            self.extra[slot] = self.actor.actions.at_random(self.rngs[slot], DRAWS)
-        return self.extra[slot][step]
-
-    def _blinded(self, active: list[int], rows: np.ndarray) -> np.ndarray:
-        seen = rows.copy()
-        if self.blindfold is None or self.task.hidden is None:
-            return seen
-        fill, hidden = self.blindfold.fill, self.hidden[active, : self.width]
-        if isinstance(fill, Mixture):
-            given: Any = tuple(map(np.concatenate, zip(*(self.extra[slot] for slot in active), strict=True)))
-            u = np.array([self.rngs[slot].random() for slot in active])
-            fill = fill.draw(rows[:, None, : self.width], ~hidden, given, u)[:, 0]
-        np.copyto(seen[:, : self.width], fill, where=hidden, casting="same_kind")
-        return seen
-
-    def _step(self, active: list[int], actions: np.ndarray) -> tuple[list[float], list[int]]:
-        rewards, still = [], []
-        plain = self.actor.layout.is_flat and not (self.actor.context or self.watch)
-        for slot, action in zip(active, actions.reshape(-1, *self.actor.actions.shape).copy(), strict=True):
-            episode = self.episode[slot]
-            try:
-                observation, reward, terminated, truncated, _ = self.envs[slot].step(action)
-                reward = float(reward)
-                if plain:
-                    self.rows[slot] = observation
-                elif not (terminated or truncated):
-                    self._observe(slot, observation)
-            except RlshapError:
-                raise
-            except Exception as error:
-                raise self._fault(slot, f"raised {type(error).__name__}: {error}") from error
-            if not math.isfinite(reward):
-                raise self._fault(slot, "gave a NaN or infinite reward")
-            rewards.append(reward)
-            self.returns[episode] += reward
-            self.lengths[episode] += 1
-            if terminated or truncated:
-                self.terminated[episode] = bool(terminated)
-                if not self._start(slot):
-                    continue
-            elif self.lengths[episode] >= self.limit:
-                raise self._fault(slot, "has not ended the episode", "Wrap it in gymnasium.wrappers.TimeLimit.")
-            still.append(slot)
-        return rewards, still
-
-    def _fault(self, slot: int, what: str, remedy: str = "Reset it with that seed to find the fault.") -> RlshapError:
-        episode, condition = self.episode[slot], f"{self.task.policy} policy"
-        if self.blindfold and self.task.hidden is not None and self.task.hidden[episode].any():
-            condition += ", blinded to " + ", ".join(np.array(self.blindfold.groups.names)[self.task.hidden[episode]])
-        where = f"step {self.lengths[episode]:,} of the episode with seed {self.task.seeds[episode]} ({condition})"
+    def _error(self, position: int, what: str, remedy: str) -> RlshapError:
+        episode = self.episodes[position]
+        condition = f"{self.task.policy} policy"
+        if self.faults and (description := self.faults.describe(episode)):
+            condition += f", with {description}"
+        where = f"step {self.steps[position]:,} of the episode with seed {self.task.seeds[episode]} ({condition})"
         return RlshapError(f"At {where}, the environment {what.rstrip('.')}. {remedy}")
-
-
-def _legal_actions(env: Any) -> np.ndarray:
-    try:
-        method = env.get_wrapper_attr("action_masks")
-    except AttributeError as error:
-        raise RlshapError(
-            "A MaskablePPO agent needs the legal actions, but the environment has no action_masks method. "
-            "Give a factory that wraps it in sb3_contrib's ActionMasker."
-        ) from error
-    return np.ravel(method())

@@ -1,88 +1,124 @@
 """Splitting episodes into tasks, and gathering what they return."""
 
+import math
+import time
+from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from rlshap.agent import Agent
-from rlshap.errors import RlshapError, check_count, check_seed
-from rlshap.execution.parallel import run_tasks, workers_are_up
+from rlshap.errors import RlshapError
+from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays
-from rlshap.rollouts.loop import Blindfold, Episodes, Stage
+from rlshap.execution.seeds import EpisodeStream, episode_seeds
+from rlshap.faults.base import FaultSet
+from rlshap.rollouts.loop import Episodes, PolicyMode, Runner
 
-MOST_EPISODES = 10**6
-LONG = 100  # episodes of a simulator that surely repay starting workers
-SIMULATORS = ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Swimmer", "Humanoid", "LunarLander", "BipedalWalker")
-
-
-def episode_seeds(seed: int, count: int, stream: int = 0) -> np.ndarray:
-    """Seeds of `count` episodes. A longer list starts with the shorter; other streams are unrelated."""
-    check_seed(seed)
-    check_count("episodes", count, 1, MOST_EPISODES)
-    return (np.random.SeedSequence([seed, stream]).generate_state(count) >> 1).astype(np.int64)
+# A task's size must not depend on the number of workers, because stored tasks are reused with any number.
+LEAST_TASK_SIZE = 5
+MOST_TASK_SIZE = 32
+LEAST_TASKS = 4
+COMPARED_STEPS = 300  # of two episodes that should be the same
 
 
-def policy_name(stochastic: bool) -> str:
+def policy_mode(stochastic: bool) -> PolicyMode:
     return "stochastic" if stochastic else "deterministic"
 
 
-def check_playable(agent: Any) -> None:
-    if not isinstance(agent, Agent):
-        raise RlshapError(f"agent is a {type(agent).__name__}. Pass what rlshap.load_agent(source, env=...) returns.")
-    agent.environment()
-
-
-def stage_for(agent: Agent, fold: Blindfold | None, policy: str) -> Stage:
-    maker, actor = agent.environment(), agent.actor
-    if policy == "stochastic":
-        if actor.sample is None:
-            raise RlshapError(
-                f"This {agent.algorithm} agent has no action distribution to sample from. Leave out stochastic."
-            )
-        if actor.actions.continuous:
-            width = actor.layout.width + actor.context + actor.actions.count
-            actor.sample.tune(np.random.default_rng(0).random((8, width), np.float32))
-    else:
-        actor = actor.deterministic()
-    return Stage(actor, maker, fold)
+def runner_for(agent: Agent, policy: PolicyMode, faults: FaultSet | None = None) -> Runner:
+    actor = agent.actor
+    if policy != "stochastic":
+        actor = replace(actor, sample=None)  # so that workers need not import torch for it
+    elif actor.sample is None:
+        raise RlshapError(
+            f"This {agent.algorithm} agent has no action distribution to sample from. Leave out stochastic."
+        )
+    elif actor.actions.continuous:
+        rows = np.random.default_rng(0).random((8, actor.layout.width + actor.context_size + actor.actions.count))
+        actor.sample.tune(rows.astype(np.float32))
+    return Runner(actor, agent.environment(), faults, agent.idle_outputs)
 
 
 def play(
     agent: Agent,
     seeds: np.ndarray,
-    hidden: np.ndarray | None = None,
-    fold: Blindfold | None = None,
     *,
-    policy: str = "deterministic",
+    policy: PolicyMode = "deterministic",
+    faults: FaultSet | None = None,
+    affected: np.ndarray | None = None,
     record: bool = False,
     label: str = "Playing episodes",
 ) -> Arrays:
-    """`return`, `length` and `terminated` of one episode a seed; with `record`, also every step."""
-    size = int(np.clip(-(-len(seeds) // 4), 5, 32))
-    pieces = np.array_split(np.arange(len(seeds)), -(-len(seeds) // size))
-    tasks = [Episodes(seeds[i], None if hidden is None else hidden[i], policy, record) for i in pieces]
-    with closing(stage_for(agent, fold, policy)) as stage:
-        long = (len(seeds) >= LONG or workers_are_up()) and stage.maker.label.startswith(SIMULATORS)
-        results = run_tasks(stage, tasks, label=label, identity=(agent.sha256, stage.maker.label, fold), long=long)
-    return {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+    """Play one episode per seed, and return the `return`, `length` and `terminated` of each.
+
+    `affected` (episode, fault, feature) says which of the `faults` each episode has. With `record`, the result also
+    has the `rows` that the agent saw, its `action` and the `reward` of every step.
+    """
+    size = int(np.clip(math.ceil(len(seeds) / LEAST_TASKS), LEAST_TASK_SIZE, MOST_TASK_SIZE))
+    tasks = [
+        Episodes(seeds[indices], None if affected is None else affected[indices], policy, record)
+        for indices in np.array_split(np.arange(len(seeds)), math.ceil(len(seeds) / size))
+    ]
+    with closing(runner_for(agent, policy, faults)) as runner:
+        results = run_tasks(
+            runner,
+            tasks,
+            label=label,
+            identity=(agent.sha256, runner.env.label, faults),
+            expected_seconds=len(seeds) * seconds_per_episode(agent, policy),
+        )
+    joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
+    _remember_speed(agent, policy, joined.pop("seconds").sum(), joined.pop("finished"))
+    return joined
 
 
-def repeats_itself(agent: Agent, seed: int) -> bool:
-    """Whether one seed gives one episode: in a new environment, and in one that has been used."""
-    seeds = episode_seeds(seed, 2, stream=2)
-    with closing(stage_for(agent, None, "random")) as stage:
-        first, second = (stage(Episodes(order, policy="random", record=True)) for order in (seeds, seeds[::-1]))
-    shift = first["length"][0]
-    same = (np.array_equal(np.roll(first[key], -shift, axis=0), second[key]) for key in ("rows", "reward"))
-    return all(same)
-
-
-def play_conditions(
-    agent: Agent, fold: Blindfold, hidden: np.ndarray, seeds: np.ndarray, *, policy: str = "deterministic", label: str
+def play_until(
+    agent: Agent, task: Episodes, deadline: float, on_step: Callable[[], None], faults: FaultSet | None = None
 ) -> Arrays:
-    """Each set of hidden features (condition, feature) on the same seeds; results are (condition, episode)."""
-    distinct, which = np.unique(hidden, axis=0, return_inverse=True)
-    crossed = np.tile(seeds, len(distinct)), np.repeat(distinct, len(seeds), axis=0)
-    result = play(agent, *crossed, fold, policy=policy, label=label)
-    return {key: values.reshape(len(distinct), -1)[which.ravel()] for key, values in result.items()}
+    """Play in this process, and abandon the episodes not `finished` when `time.monotonic` passes `deadline`."""
+    n_steps = 0
+
+    def in_time(simulator: object) -> bool:
+        nonlocal n_steps
+        n_steps += 1
+        on_step()
+        return n_steps == 1 or time.monotonic() < deadline  # the first step gives at least some observations
+
+    with closing(runner_for(agent, task.policy, faults)) as runner:
+        result = runner(task, in_time)
+    _remember_speed(agent, task.policy, result.pop("seconds").sum(), result["finished"])
+    return result
+
+
+def seconds_per_episode(agent: Agent, policy: PolicyMode) -> float:
+    """As it was last measured, or zero. It decides where episodes are played, and never what they give."""
+    return agent.cache.get(f"seconds per {policy} episode", 0.0)
+
+
+def _remember_speed(agent: Agent, policy: PolicyMode, seconds: float, finished: np.ndarray) -> None:
+    agent.cache[f"seconds per {policy} episode"] = seconds / max(1, finished.sum())
+
+
+def repeats_itself(agent: Agent, deadline: float = math.inf) -> bool:
+    """Whether one seed gives one episode of random play, in a new environment and in one that has been used."""
+    if "repeats itself" not in agent.cache:
+        seeds = episode_seeds(0, 2, EpisodeStream.REPEATABILITY)
+        with closing(runner_for(agent, "random")) as runner:
+            first, second = (_first_steps(runner, order, deadline) for order in (seeds, seeds[::-1]))
+        pairs = zip(first, second[::-1], strict=True)
+        agent.cache["repeats itself"] = all(np.array_equal(a[: len(b)], b[: len(a)]) for a, b in pairs)
+    return agent.cache["repeats itself"]
+
+
+def _first_steps(runner: Runner, seeds: np.ndarray, deadline: float) -> list[np.ndarray]:
+    """For each episode, its first observations and rewards as (step, input and reward)."""
+    steps = iter(range(COMPARED_STEPS))
+
+    def go_on(simulator: object) -> bool:
+        step = next(steps, None)
+        return step is not None and (step < 3 or time.monotonic() < deadline)
+
+    result = runner(Episodes(seeds, policy="random", record=True), go_on)
+    return np.split(np.c_[result["rows"], result["reward"]], np.cumsum(result["length"])[:-1])

@@ -1,122 +1,157 @@
 """Whatever users give as states, background or reference, as checked rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from rlshap.agent import Agent
-from rlshap.blocks import stretches
+from rlshap.agent import Agent, UnboundAgent
+from rlshap.blocks import consecutive_blocks, position_in_episode
 from rlshap.errors import RlshapError
 from rlshap.loaders.load import as_agent
+from rlshap.spaces.clocks import is_clock
+from rlshap.spaces.layout import Observation
 
 MOST_ROWS = 20_000_000
+
+Data = Any
+"""What `collect` or `read_log` returns, a DataFrame with one column per input, or a batch of observations."""
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Rows (step, input). `episode` labels episodes if `labelled`, else blocks of rows.
-
-    `whole` says that no step of those episodes is missing. `header` is None unless the columns came with
-    names that are not the agent's.
-    """
+    """Observations as `rows` (step, input), with what else the data says about each step."""
 
     rows: np.ndarray
-    episode: np.ndarray
-    labelled: bool
-    whole: bool
+    episode: np.ndarray | None = None  # the label of each step's episode
+    whole_episodes: bool = False  # whether no step of those episodes is missing
+    time: np.ndarray | None = None  # each step's number within its episode
     context: np.ndarray | None = None
-    header: tuple[str, ...] | None = None
+    foreign_header: tuple[str, ...] | None = None  # the columns' names, if they are not the agent's
     logged_actions: np.ndarray | None = None
 
     @property
+    def episode_or_block(self) -> np.ndarray:
+        """Each step's episode. Where the data has no episodes, blocks of consecutive rows stand in for them."""
+        return consecutive_blocks(len(self.rows)) if self.episode is None else self.episode
+
+    @property
     def blocks(self) -> np.ndarray:
-        """What to resample: episodes, or the stretches of a single one."""
-        return self.episode if np.ptp(self.episode) else stretches(len(self.rows))
+        """What to resample: episodes if there are several, and otherwise blocks of consecutive rows."""
+        several = self.episode is not None and np.ptp(self.episode) > 0
+        return self.episode_or_block if several else consecutive_blocks(len(self.rows))
+
+    @property
+    def step_numbers(self) -> np.ndarray:
+        if self.time is not None:
+            return self.time
+        return np.arange(len(self.rows)) if self.episode is None else position_in_episode(self.episode)
 
 
-def agent_and_steps(source: Any, data: Any, what: str, *, others: Any = None) -> tuple[Agent, Steps]:
-    """An agent without names of its own takes the data's. `others` shows the shape if `data` is one observation."""
+class _Table(NamedTuple):
+    values: Observation
+    header: tuple[str, ...] | None
+
+
+def agent_and_steps(source: Any, data: Data, what: str, *, background: Data = None) -> tuple[Agent, Steps]:
+    """The agent, bound to this data if need be, and the data as Steps. `what` names the data in messages.
+
+    An agent without names of its own takes the data's. If `data` is a single observation, `background` shows
+    what a batch looks like.
+    """
     values, header = _unwrap(data, what)
-    example = _unwrap(others, "background rows")[0] if others is not None else values
-    agent = as_agent(source, example if _depth(values) == _depth(example) - 1 and _is_one(values, example) else values)
-    if (
-        header
-        and not agent.layout.named
-        and len(header) == agent.layout.width
-        and set(header) != set(agent.feature_names)
-    ):
-        agent = agent.renamed(header)
+    loaded = as_agent(source)
+    if isinstance(loaded, UnboundAgent):
+        if isinstance(data, pd.DataFrame):
+            _refuse_clocks(data, what)
+        if background is not None and _is_one_of(values, batch := _unwrap(background, "background rows").values):
+            values = batch
+    agent = loaded.bound(values)
+    takes_names = header and not agent.layout.named and len(header) == agent.layout.width
+    if header and takes_names and set(header) != set(agent.feature_names):
+        agent = agent.with_layout(agent.layout.with_names(header))
     return agent, as_steps(agent, data, what)
 
 
-def _first(values: Any) -> Any:
-    return next(iter(values.values()), ()) if isinstance(values, dict) else values
+def _refuse_clocks(table: pd.DataFrame, what: str) -> None:
+    for name, column in table.items():
+        if is_clock(str(name), column):
+            raise RlshapError(
+                f"The column {name} of the {what} is a clock, and this policy does not say how many inputs it takes. "
+                "Drop that column, or pass the values as an array if the policy reads it."
+            )
 
 
-def _depth(values: Any) -> int:
-    first = _first(values)
-    return 1 + _depth(first[0]) if isinstance(first, list | tuple) and first else getattr(first, "ndim", 0)
+def _is_one_of(values: Observation, batch: Observation) -> bool:
+    """Whether `values` is a single observation like those of the batch."""
+    if isinstance(values, dict) != isinstance(batch, dict):
+        return False
+    if isinstance(values, dict):
+        values, batch = (next(iter(arrays.values()), ()) for arrays in (values, batch))
+    try:
+        return np.ndim(batch) > 0 and np.shape(values) == np.shape(batch)[1:]
+    except ValueError:  # ragged lists, which are refused later
+        return False
 
 
-def _is_one(values: Any, batch: Any) -> bool:
-    return isinstance(values, dict) == isinstance(batch, dict) and np.shape(_first(values)) == np.shape(
-        _first(batch)[0]
-    )
-
-
-def as_steps(agent: Agent, data: Any, what: str) -> Steps:
-    """From `collect`, `read_log`, a DataFrame or an array. Named columns are put in the agent's order."""
-    if (
-        isinstance(data, xr.Dataset)
-        and "episode" in data.coords
-        and "step" in data.dims
-        and "episode_index" in data.variables
-    ):
-        kept = np.isin(data["episode_index"], data["episode"])  # selecting episodes selects their steps
-        data = data if kept.all() else data.isel(step=kept)
+def as_steps(agent: Agent, data: Data, what: str) -> Steps:
+    """Named columns are put into the agent's order."""
+    variables = {}
+    if isinstance(data, xr.Dataset):
+        data = _without_unselected_episodes(data)
+        variables = {name: variable.values for name, variable in data.variables.items()}
     values, header = _unwrap(data, what)
     rows = agent.layout.rows(values, what)
     if len(rows) > MOST_ROWS:
         raise RlshapError(f"There are {len(rows):,} {what}; the limit is {MOST_ROWS:,}. Take some of the episodes.")
-    if header and (order := _matched(header, agent.feature_names, what)):
-        rows, header = rows if order == sorted(order) else rows[:, order], None
+    if header and (order := _columns_by_name(header, agent.feature_names, what)):
+        rows = rows if order == sorted(order) else rows[:, order]
+        header = None
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise RlshapError(
             f"The {what} hold {rows[row, column]} in row {row}, column {(header or agent.feature_names)[column]}. "
             "Mend or drop that row; nothing is filled in."
         )
-    recorded = data.variables if isinstance(data, xr.Dataset) else {}
-    context = np.atleast_2d(recorded["context"].values) if "context" in recorded else None
-    logged = recorded["logged_action"].values.reshape(len(rows), -1) if "logged_action" in recorded else None
-    if "episode_index" not in recorded:
-        return Steps(rows, stretches(len(rows)), False, False, context, header, logged)
-    episode = np.atleast_1d(recorded["episode_index"].values)
-    whole = (
-        "length" not in recorded or np.isin(np.unique(episode, return_counts=True)[1], recorded["length"].values).all()
-    )
-    return Steps(rows, episode, True, bool(whole), context, header, logged)
+
+    def per_step(name: str) -> np.ndarray | None:
+        return variables[name].reshape(len(rows), -1) if name in variables else None
+
+    episode = np.atleast_1d(variables["episode_index"]) if "episode_index" in variables else None
+    whole = episode is not None
+    if episode is not None and "length" in variables:
+        whole = bool(np.isin(np.unique(episode, return_counts=True)[1], variables["length"]).all())
+    time = np.atleast_1d(variables["time"]) if "time" in variables and variables["time"].dtype.kind == "i" else None
+    return Steps(rows, episode, whole, time, per_step("context"), header, per_step("logged_action"))
 
 
-def _matched(header: tuple[str, ...], names: tuple[str, ...], what: str) -> list[int] | None:
-    """The column of each name; None if the header is unrelated, so that only positions can tell."""
+def _without_unselected_episodes(data: xr.Dataset) -> xr.Dataset:
+    """Selecting episodes from a Dataset selects their steps."""
+    if "episode" not in data.coords or "step" not in data.dims or "episode_index" not in data.variables:
+        return data
+    selected = np.isin(data["episode_index"], data["episode"])
+    return data if selected.all() else data.isel(step=selected)
+
+
+def _columns_by_name(header: tuple[str, ...], names: tuple[str, ...], what: str) -> list[int] | None:
+    """The column of each name. None if the header is unrelated to the names, so that only positions can tell."""
     if set(header) != set(names):
         header, names = (tuple(name.casefold() for name in side) for side in (header, names))
-    place = {name: index for index, name in enumerate(header)}
-    if len(place) == len(names) and place.keys() == set(names):
-        return [place[name] for name in names]
-    if moved := [name for index, name in enumerate(names) if place.get(name, index) != index]:
-        raise RlshapError(
-            f"The columns of the {what} ({', '.join(header[:12])}) have {moved[0]} in another place than the features "
-            f"({', '.join(names[:12])}), and not all names match. Rename or reorder them."
-        )
+    column_of = {name: column for column, name in enumerate(header)}
+    if len(column_of) == len(names) and column_of.keys() == set(names):
+        return [column_of[name] for name in names]
+    for position, name in enumerate(names):
+        if column_of.get(name, position) != position:
+            raise RlshapError(
+                f"The columns of the {what} ({', '.join(header[:12])}) have {name} in another place than the "
+                f"features ({', '.join(names[:12])}), and not all names match. Rename or reorder them."
+            )
     return None
 
 
-def _unwrap(data: Any, what: str) -> tuple[Any, tuple[str, ...] | None]:
+def _unwrap(data: Data, what: str) -> _Table:
     if isinstance(data, xr.Dataset):
         if "observation" not in data:
             raise RlshapError(f"The Dataset of {what} has no `observation`. Give what collect or read_log returns.")
@@ -125,8 +160,8 @@ def _unwrap(data: Any, what: str) -> tuple[Any, tuple[str, ...] | None]:
         raise RlshapError(f"There are no {what}: the array is empty. Give at least one observation.")
     if isinstance(data, xr.DataArray) and "feature" in data.dims:
         header = tuple(map(str, data["feature"].values)) if "feature" in data.coords else None
-        return data.transpose(..., "feature").values, header
+        return _Table(data.transpose(..., "feature").values, header)
     if isinstance(data, pd.DataFrame | pd.Series):
         names = tuple(data.columns if isinstance(data, pd.DataFrame) else data.index)
-        return data.to_numpy(), names if all(isinstance(name, str) for name in names) else None
-    return data.detach().cpu().numpy() if hasattr(data, "detach") else data, None
+        return _Table(data.to_numpy(), names if all(isinstance(name, str) for name in names) else None)
+    return _Table(data.detach().cpu().numpy() if hasattr(data, "detach") else data, None)

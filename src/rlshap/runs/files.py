@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PARTIAL = ".partial-"
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that takes the place of `path` if the block succeeds."""
+    """Yield a scratch path that takes the place of `path` if the block succeeds."""
     scratch = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -38,15 +39,20 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, "utf-8")
 
 
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(data)
+
+
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """A table for spreadsheets, in which text that looks like a formula stays text."""
 
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    def as_text(cell: object) -> object:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
-    table = table.rename(columns=inert)
+    table = table.rename(columns=as_text)
     for column in table.select_dtypes(exclude=["number", "bool"]):
-        table[column] = table[column].map(inert)
+        table[column] = table[column].map(as_text)
     with replacing(path) as scratch:  # Excel reads UTF-8 only after a byte-order mark
         table.to_csv(scratch, index=False, float_format="%.7g", encoding="utf-8-sig")
 

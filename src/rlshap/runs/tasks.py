@@ -9,7 +9,7 @@ from rlshap.runs.files import replacing
 
 
 class TaskStore:
-    """One NumPy archive a task. A damaged one fails its checksums and counts as not done."""
+    """One NumPy archive per task. A damaged one fails its checksums, and then counts as not done."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -1,5 +1,6 @@
 """A policy as a function from rows to outputs, whatever computes it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,123 +10,179 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlshap.errors import RlshapError
-from rlshap.execution.resources import Spread, on_threads
+from rlshap.execution.resources import ParallelMap, thread_map
 
 if TYPE_CHECKING:
     import torch
 
+TensorFunction = Callable[["torch.Tensor"], "torch.Tensor"]
+WORTH_THREADS = 1.5e7  # multiplications in a call, from which on several threads are faster than one
+
 
 class Function(ABC):
-    """Maps a NumPy array (row, input) to one of (row, output)."""
-
-    dtype: type[np.floating] | None = None  # what it computes in; None if it follows its input
-    batch = 2048  # rows a call, such that a layer's activations stay in the cache
-    thread_safe = True
-    narrows = False  # whether `narrowed` can do anything
+    """Maps a NumPy array (row, input) to one of shape (row, output)."""
 
     @abstractmethod
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
 
     @property
-    def effort(self) -> int:
-        """Roughly what a row costs, in multiplications. It is never timed, because it steers the sampling."""
+    def dtype(self) -> type[np.floating] | None:
+        """The float type that it takes its rows in, or None if it takes any."""
+        return None
+
+    @property
+    def batch_size(self) -> int:
+        """The number of rows per call at which a layer's activations still fit in the processor's cache."""
+        return 2048
+
+    @property
+    def thread_safe(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many multiplications a row takes. It steers the sampling, so it must not come from a clock."""
         return 50_000
+
+    @property
+    def prunable(self) -> bool:
+        """Whether `pruned` can give a cheaper function."""
+        return False
+
+    def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> "Function":
+        """A cheaper function that has the same outputs on the rows `probes`."""
+        return self
 
     def tune(self, rows: np.ndarray) -> None:  # noqa: B027
         """Prepare a faster forward pass, and keep it only if it agrees with the original on these rows."""
 
-    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> "Function":
-        """A cheaper function with the same outputs on the probes."""
-        return self
-
-    def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
+    def on_gpu(self, device: "torch.device") -> TensorFunction | None:
+        """The same function on tensors of this device, or None if it runs on the CPU only."""
         return None
 
     def in_batches(self, rows: np.ndarray) -> np.ndarray:
-        worth_threads = self.thread_safe and len(rows) * self.effort > 1.5e7
-        parts = np.array_split(rows, max(-(-len(rows) // self.batch), min(len(rows), 2) * worth_threads))
-        spread: Spread = on_threads if worth_threads else map
-        return np.concatenate(list(spread(lambda part: self(part.copy()).copy(), parts)))
+        """The outputs for any number of rows. The function may change its argument, or reuse its result."""
+        threaded = self.thread_safe and len(rows) > 1 and len(rows) * self.cost > WORTH_THREADS
+        n_batches = max(math.ceil(len(rows) / self.batch_size), 2 if threaded else 1)
+        apply: ParallelMap = thread_map if threaded else map
+        return np.concatenate(list(apply(lambda batch: self(batch.copy()).copy(), np.array_split(rows, n_batches))))
 
 
 class PythonFunction(Function):
     """A user's callable. It is never called from two threads, and its exceptions become messages."""
 
-    batch = 4096
-    thread_safe = False
-
     def __init__(self, call: Callable[[np.ndarray], np.ndarray]) -> None:
         self.call = call
 
+    @property
+    def batch_size(self) -> int:
+        return 4096
+
+    @property
+    def thread_safe(self) -> bool:
+        return False
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        with blaming_the_policy(rows):
+        with policy_errors(rows):
             return self.call(rows)
 
 
+class PolicyError(RlshapError):
+    """The user's policy raised an exception."""
+
+
 @contextmanager
-def blaming_the_policy(rows: np.ndarray) -> Iterator[None]:
+def policy_errors(rows: np.ndarray) -> Iterator[None]:
+    """Turn an exception of the user's policy on these rows into a message."""
     try:
         yield
     except RlshapError:
         raise
     except Exception as error:
-        remedy = "Check that these are the observations it was made for."
+        remedy = "Check that these are the observations that it was made for."
         if isinstance(error, NotImplementedError):
             remedy = "Wrap it in a module whose forward method maps observations to actions."
-        raise RlshapError(
+        if isinstance(error, MemoryError):
+            remedy = "Memory ran out: close other programs, or pass --one-row (one_row=True)."
+        raise PolicyError(
             f"The policy raised {type(error).__name__} on {len(rows)} observations of {rows.shape[1]} inputs: "
             f"{error}. {remedy}"
         ) from error
 
 
 @dataclass
-class Around(Function):
-    """Cheap work around another function, which decides how it may be run."""
+class FunctionWrapper(Function):
+    """Cheap work before or after another function, which decides how the whole may be run."""
 
     inner: Function
 
-    def __post_init__(self) -> None:
-        self.dtype, self.batch = self.inner.dtype, self.inner.batch
+    def inner_rows(self, rows: Any) -> Any:
+        """What `inner` is given, for an array or a tensor of rows."""
+        return rows
 
     @property
-    def thread_safe(self) -> bool:  # type: ignore[override]
+    def dtype(self) -> type[np.floating] | None:
+        return self.inner.dtype
+
+    @property
+    def batch_size(self) -> int:
+        return self.inner.batch_size
+
+    @property
+    def thread_safe(self) -> bool:
         return self.inner.thread_safe
 
     @property
-    def narrows(self) -> bool:  # type: ignore[override]
-        return self.inner.narrows
+    def cost(self) -> int:
+        return self.inner.cost
 
     @property
-    def effort(self) -> int:
-        return self.inner.effort
+    def prunable(self) -> bool:
+        return self.inner.prunable
 
-    def inner_rows(self, rows: np.ndarray) -> np.ndarray:
-        return rows
+    def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
+        return replace(self, inner=self.inner.pruned(self.inner_rows(probes), parallel_map))
 
     def tune(self, rows: np.ndarray) -> None:
         self.inner.tune(self.inner_rows(rows))
 
-    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
-        return replace(self, inner=self.inner.narrowed(self.inner_rows(probes), spread))
+
+@dataclass
+class Postprocessed(FunctionWrapper):
+    """`inner` followed by `step`, which must work on arrays and on tensors."""
+
+    step: Callable[[Any], Any]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.step(self.inner(rows))
+
+    def on_gpu(self, device: "torch.device") -> TensorFunction | None:
+        inner = self.inner.on_gpu(device)
+        if inner is None:
+            return None
+        return lambda rows: self.step(inner(rows))
 
 
 @dataclass
-class Finished(Around):
-    """A function, then `finish`: indexing and clipping that work on arrays and on tensors."""
+class Reordered(FunctionWrapper):
+    """`inner`, which takes its inputs in another order: its input i is the column `columns[i]`."""
 
-    finish: Callable[[Any], Any]
+    columns: np.ndarray
+
+    def inner_rows(self, rows: np.ndarray) -> np.ndarray:
+        return rows.take(self.columns, axis=1)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return self.finish(self.inner(rows))
-
-    def on_gpu(self, device: "torch.device") -> "Callable[[torch.Tensor], torch.Tensor] | None":
-        inner = self.inner.on_gpu(device)
-        return None if inner is None else lambda rows: self.finish(inner(rows))
+        return self.inner(self.inner_rows(rows))
 
 
 def agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Equal but for float32 rounding, judged for each output by its own size."""
+    """Whether two arrays (row, output) differ only by float32 rounding. Each output is judged by its own size."""
     if first.shape != second.shape:
         return False
-    size = np.abs(second).max(0)
-    return bool(np.allclose(first, second, rtol=0, atol=2e-4 * size + 2e-6 * size.max() + 1e-12))
+    finite = np.nan_to_num(second.astype(float), posinf=0, neginf=0)
+    size = np.abs(finite).max(0)
+    # An output that is large but moves little, such as 3,000 ± 1 rpm, gets a narrower tolerance than its size gives.
+    tolerance = np.clip(0.02 * np.ptp(finite, axis=0), 3e-5 * size, 2e-4 * size)
+    near_zero = 2e-6 * min(size.max(), 1) + 1e-12
+    return bool(np.isclose(first, second, rtol=0, atol=tolerance + near_zero).all())

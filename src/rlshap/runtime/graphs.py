@@ -1,4 +1,4 @@
-"""The tuned forward pass on a CPU: an ONNX graph in ONNX Runtime, one thread a call."""
+"""The fast forward pass on a CPU: an ONNX graph in ONNX Runtime, with one thread per call."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -6,63 +6,87 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnxruntime
 
-from rlshap.execution.resources import Spread
+from rlshap.execution.resources import ParallelMap
 from rlshap.runtime.functions import Function
 
 if TYPE_CHECKING:
-    from rlshap.runtime.narrowing import Narrower
+    from rlshap.runtime.pruning import Pruner
 
-DTYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+CALL_OVERHEAD = 5000  # what mixing a row and passing it to the graph costs, in multiplications
+PRUNING_ROWS = 600  # probes per call while looking for silent units
 
 
 def open_session(model: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4  # only fatal errors
     options.enable_mem_pattern = False  # it would plan anew for every batch size
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-class GraphFunction(Function):
-    """A graph with one input, of shape (batch, *shape). `output` is the place of the output to return."""
+def input_dtype(session: onnxruntime.InferenceSession) -> np.dtype:
+    name = session.get_inputs()[0].type.removeprefix("tensor(").removesuffix(")")
+    return np.dtype("float32" if name == "float" else name)
 
-    def __init__(self, model: bytes, shape: tuple[int, ...], output: int = 0, rows_a_call: int | None = None) -> None:
-        self.model, self.shape, self.output, self.rows_a_call = model, shape, output, rows_a_call
-        self.dtype = DTYPES.get(self.session.get_inputs()[0].type, np.float32)  # type: ignore[assignment]
-        self.narrows = b"Relu" in model and rows_a_call is None
+
+class GraphFunction(Function):
+    """A graph with one input of shape (batch, *shape).
+
+    `output` is the position of the output to return. `fixed_batch` is the number of rows that the graph must be
+    given at a time, if it cannot take any.
+    """
+
+    def __init__(self, model: bytes, shape: tuple[int, ...], output: int = 0, fixed_batch: int | None = None) -> None:
+        self.model = model
+        self.shape = shape
+        self.output = output
+        self.fixed_batch = fixed_batch
+        self.session = open_session(model)
+        self._input_dtype = input_dtype(self.session)
+        self._input_name = self.session.get_inputs()[0].name
+        self._output_names = [self.session.get_outputs()[output].name]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GraphFunction, (self.model, self.shape, self.output, self.rows_a_call)
+        return GraphFunction, (self.model, self.shape, self.output, self.fixed_batch)
 
     @property
-    def effort(self) -> int:
-        return 5000 + len(self.model) // 4
+    def dtype(self) -> type[np.floating]:
+        """Rows are mixed as floats even for a graph that takes integers."""
+        return np.result_type(self._input_dtype, np.float32).type
+
+    @property
+    def cost(self) -> int:
+        return CALL_OVERHEAD + len(self.model) // 4  # one multiplication per float32 weight
 
     @cached_property
-    def session(self) -> onnxruntime.InferenceSession:
-        return open_session(self.model)
-
-    @cached_property
-    def _names(self) -> tuple[str, list[str]]:
-        return self.session.get_inputs()[0].name, [self.session.get_outputs()[self.output].name]
+    def prunable(self) -> bool:
+        return b"Relu" in self.model and self.fixed_batch is None
 
     def _feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {self._names[0]: np.ascontiguousarray(rows, self.dtype).reshape(-1, *self.shape)}
+        if self._input_dtype.kind != "f":
+            rows = rows.round()
+        return {self._input_name: np.ascontiguousarray(rows, self._input_dtype).reshape(-1, *self.shape)}
+
+    def raw_output(self, rows: np.ndarray) -> np.ndarray:
+        """The output of one call, in the shape that the graph gives it."""
+        return self.session.run(self._output_names, self._feed(rows))[0]
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        if (size := self.rows_a_call) is None:
-            return self.session.run(self._names[1], self._feed(rows))[0].reshape(len(rows), -1)
-        padded = np.pad(rows, ((0, -len(rows) % size), (0, 0)), mode="edge").reshape(-1, size, rows.shape[1])
-        outputs = [self.session.run(self._names[1], self._feed(part))[0].reshape(size, -1) for part in padded]
+        size = self.fixed_batch
+        if size is None:
+            return self.raw_output(rows).reshape(len(rows), -1)
+        padded = np.pad(rows, ((0, -len(rows) % size), (0, 0)), mode="edge")
+        outputs = [self.raw_output(batch).reshape(size, -1) for batch in padded.reshape(-1, size, rows.shape[1])]
         return np.concatenate(outputs)[: len(rows)]
 
-    def narrowed(self, probes: np.ndarray, spread: Spread = map) -> Function:
-        """Drops ReLU units that stay silent on all probes: often most of a trained actor's last layer."""
-        feeds = [self._feed(part) for part in np.array_split(probes, 1 + len(probes) // 600)]
-        narrow = self._narrower.without_silent_units(feeds, spread)
-        return GraphFunction(narrow, self.shape, self.output) if narrow else self
+    def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
+        """Without the ReLU units that stay silent on all probes."""
+        feeds = [self._feed(batch) for batch in np.array_split(probes, 1 + len(probes) // PRUNING_ROWS)]
+        model = self._pruner.without_silent_units(feeds, parallel_map)
+        return GraphFunction(model, self.shape, self.output) if model else self
 
     @cached_property
-    def _narrower(self) -> "Narrower":
-        from rlshap.runtime.narrowing import Narrower
+    def _pruner(self) -> "Pruner":
+        from rlshap.runtime.pruning import Pruner
 
-        return Narrower(self.model, open_session)
+        return Pruner(self.model, open_session)

@@ -1,50 +1,72 @@
-"""How many pairs each state should play, and in which designs."""
+"""How many pairs each state needs, and which designs give them that at the least cost."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-LEVELS = 48  # from which a ladder's rungs are chosen
-FIT = 3  # pairs a player, that each design loses to its regression
-SETUP = 2000  # drawing a design takes as long as playing this many pairs, and as playing it twice
+from rlshap.shapley.tuning import TUNING
 
-Rung = tuple[float, np.ndarray]
-"""The size of a design in pairs, and who plays it."""
+PRICE_UPDATES = 16
 
 
-def plan_budgets(reach: Tensor, noise: Tensor, spent: Tensor, allowed: Tensor) -> Tensor:
-    """The least worth n ≥ spent for each innovation such that reach @ (noise / n) ≤ allowed.
+class PlannedDesign(NamedTuple):
+    """A design of about `n_pairs` pairs, to be evaluated for these `states`."""
 
-    `reach` (state, innovation) is the square of `Lineage.join`. The Lagrange conditions give
-    n = √(noise · reachᵀ price); each state's price is raised or lowered until its bound holds.
+    n_pairs: float
+    states: np.ndarray
+
+
+def count_queries(plan: Sequence[PlannedDesign]) -> float:
+    return sum(2 * n_pairs * len(states) for n_pairs, states in plan)
+
+
+def nested_designs(needs: np.ndarray, n_players: int, size_exponent: float) -> list[PlannedDesign]:
+    """The cheapest designs that give every state at least the effective size in `needs`.
+
+    A design costs time to draw, so states should share designs. Some levels of effective size are chosen, and
+    there is one design for each step from a level to the next. A state takes part in all designs up to the first
+    level that covers its need. Many levels waste little on rounding up, but much on small designs. The best
+    choice is a shortest path through the candidate levels.
+    """
+    sorted_needs = np.sort(needs[needs > 0])
+    if not len(sorted_needs):
+        return []
+    lowest = max(sorted_needs[0], min(n_players, sorted_needs[-1]))
+    grid = np.geomspace(lowest, sorted_needs[-1], TUNING.candidate_sizes)
+    levels = np.r_[0, np.unique(sorted_needs[np.searchsorted(sorted_needs, grid).clip(max=len(sorted_needs) - 1)])]
+    n_states_above = len(sorted_needs) - np.asarray(np.searchsorted(sorted_needs, levels, side="right"))
+
+    cost_to_reach = np.zeros(len(levels))
+    previous_level = np.zeros(len(levels), int)
+    for level in range(1, len(levels)):
+        n_pairs = (levels[level] - levels[:level]) ** (1 / size_exponent) + TUNING.pairs_lost_per_player * n_players
+        costs = cost_to_reach[:level] + (n_states_above[:level] + 2) * n_pairs + TUNING.design_overhead
+        cost_to_reach[level] = costs.min()
+        previous_level[level] = costs.argmin()
+
+    plan = []
+    level = len(levels) - 1
+    while level > 0:
+        floor = levels[previous_level[level]]
+        plan.append(PlannedDesign((levels[level] - floor) ** (1 / size_exponent), np.flatnonzero(needs > floor)))
+        level = previous_level[level]
+    return plan
+
+
+def optimal_sizes(influence: Tensor, noise: Tensor, least: Tensor, allowed: Tensor) -> Tensor:
+    """The effective size n of each innovation (see `sharing`) that minimises Σ n, such that every state is precise.
+
+    Innovation i has the variance noise_i / n_i, of which the share `influence[s, i]` reaches state s. So the
+    constraints are influence @ (noise / n) ≤ allowed, and n ≥ least. With a Lagrange multiplier per state, called
+    its price, the optimum is n = √(noise · (price @ influence)). The price of a state is raised while its variance
+    is too large, and lowered while it is smaller than it need be.
     """
     price = noise / allowed**2 + 1e-12
-    for _ in range(16):
-        budgets = torch.maximum((noise * (price @ reach)).sqrt(), spent)
-        price = price * (reach @ (noise / budgets) / allowed).clamp(0.25, 4) ** 1.5
-    return budgets
-
-
-def ladder(needs: np.ndarray, players: int, gain: float) -> list[Rung]:
-    """The cheapest series of designs such that whoever plays all of them up to some rung gets their need.
-
-    A design of n pairs is worth n ** `gain`. Many rungs waste little on rounding up, and much on small
-    designs; a shortest path settles it.
-    """
-    ordered = np.sort(needs[needs > 0])
-    if not len(ordered):
-        return []
-    steps = np.geomspace(max(ordered[0], min(players, ordered[-1])), ordered[-1], LEVELS)
-    levels = np.r_[0, np.unique(ordered[np.searchsorted(ordered, steps).clip(max=len(ordered) - 1)])]
-    takers: np.ndarray = np.subtract(len(ordered), np.searchsorted(ordered, levels, side="right"))
-    costs, below = np.zeros(len(levels)), np.zeros(len(levels), int)
-    for top in range(1, len(levels)):
-        pairs = (levels[top] - levels[:top]) ** (1 / gain) + FIT * players
-        options = costs[:top] + (takers[:top] + 2) * pairs + SETUP
-        costs[top], below[top] = options.min(), options.argmin()
-    rungs, top = [], len(levels) - 1
-    while top:
-        floor = levels[below[top]]
-        rungs.append(((levels[top] - floor) ** (1 / gain), np.flatnonzero(needs > floor)))
-        top = below[top]
-    return rungs
+    for _ in range(PRICE_UPDATES):
+        sizes = torch.maximum((noise * (price @ influence)).sqrt(), least)
+        excess = influence @ (noise / sizes) / allowed
+        price = price * excess.clamp(0.25, 4) ** 1.5
+    return sizes

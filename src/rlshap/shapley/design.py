@@ -1,113 +1,154 @@
-"""Which coalitions to play on which rows. A design does not depend on the state."""
+"""Which coalitions to evaluate on which rows. A design does not depend on the state.
+
+A design is a list of pairs. A pair is a coalition S and its complement, both on the same row, and its size is that
+of its smaller side. Three things lower the variance, compared with drawing pairs independently:
+
+- The rows are cut into strata of equal weight, and every stratum gets the same number of pairs.
+- Within a stratum, each size gets a fixed number of pairs.
+- A size that has few pairs is gone through completely before any pair is repeated.
+"""
 
 import itertools
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from rlshap.shapley.games import Game
-
-REPLICATES = 32
-PAIRS_PER_PLAYER = 8  # in each stratum; fewer would make its regression noisy
+from rlshap.shapley.tuning import TUNING
 
 
 @dataclass(frozen=True)
 class Design:
-    """Pairs of a coalition and its complement, each pair on one row, laid out as (stratum, pair).
-
-    `kernel` is a pair's share of the Shapley kernel, `chance` the share of its size's pairs that its stratum
-    lacks, and `mass` a stratum's share of the rows. A pair's residual enters error replicate
-    `replicate` with `sign`; see `regression.Regression`.
-    """
+    """Pairs laid out as (stratum, pair). A pair's size depends on its position only, and not on its stratum."""
 
     masks: np.ndarray
+    """(stratum, pair, player): the smaller side of each pair."""
     rows: np.ndarray
-    kernel: np.ndarray
-    chance: np.ndarray
-    mass: np.ndarray
+    """(stratum, pair): the row that each pair is evaluated on."""
+    kernel_weight: np.ndarray
+    """(pair): the Shapley kernel's weight on the pair's size, divided among the stratum's pairs of that size."""
+    unsampled_share: np.ndarray
+    """(pair): the share of all pairs of its size that its stratum lacks. It is 0 for a size that is enumerated."""
+    stratum_mass: np.ndarray
+    """(stratum): its share of the rows' weight."""
+    replicate: np.ndarray
+    """(stratum, pair): the error replicate that the pair's residual is added to."""
+    sign: np.ndarray
+    """(stratum, pair): the random sign with which it is added."""
+
+    @property
+    def n_pairs(self) -> int:
+        return self.rows.size
+
+
+class _PairsOfOneSize(NamedTuple):
+    masks: np.ndarray
     replicate: np.ndarray
     sign: np.ndarray
 
 
-def pair_count(players: int, size: int) -> int:
+def count_pairs(n_players: int, size: int) -> int:
     """How many pairs have `size` players on their smaller side."""
-    return math.comb(players, size) // (2 if 2 * size == players else 1)
+    coalitions = math.comb(n_players, size)
+    return coalitions // 2 if 2 * size == n_players else coalitions
 
 
 @lru_cache(maxsize=32)
-def all_pairs(players: int, size: int) -> np.ndarray:
+def all_pairs(n_players: int, size: int) -> np.ndarray:
     """The smaller side of each of those pairs: (pair, player)."""
-    members = np.array(list(itertools.islice(itertools.combinations(range(players), size), pair_count(players, size))))
-    masks = np.zeros((len(members), players), bool)
+    combinations = itertools.combinations(range(n_players), size)
+    members = np.array(list(itertools.islice(combinations, count_pairs(n_players, size))))
+    masks = np.zeros((len(members), n_players), bool)
     np.put_along_axis(masks, members, True, axis=1)
     return masks
 
 
-def draw_design(game: Game, pairs: int, rng: np.random.Generator) -> Design:
-    """About `pairs` pairs, spread over coalition sizes and over strata of the weighted rows."""
-    players, weights = game.players, game.weights
-    strata = max(1, pairs // (PAIRS_PER_PLAYER * players)) if game.stratified else 1
-    own_strata = len(weights) <= strata  # each row is a stratum: no noise comes from drawing rows
-    strata = min(strata, len(weights))
-    sizes = np.arange(1, players // 2 + 1)
-    kernel = np.where(2 * sizes == players, 1, 2) / (sizes * (players - sizes))
-    # Mixing more of a state and a row leaves more noise. A return is noisy at any size.
-    noise = np.sqrt(sizes * (players - sizes)) if game.stratified else 1
-    counts = _allot(players, sizes, kernel * noise, pairs / strata, repeat=not own_strata)
-    parts = [_draw_size(players, int(s), n, strata, own_strata, rng) for s, n in zip(sizes, counts, strict=True)]
-    masks, replicate, sign = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-    each = masks.shape[1]
-    if own_strata:
-        rows, mass = np.repeat(np.arange(strata)[:, None], each, axis=1), weights
+def draw_design(game: Game, n_pairs: int, rng: np.random.Generator) -> Design:
+    """About `n_pairs` pairs, spread over the sizes and over strata of the game's rows."""
+    n_players = game.n_players
+    n_strata = max(1, n_pairs // (TUNING.pairs_per_player_in_stratum * n_players)) if game.stratified else 1
+    row_per_stratum = len(game.weights) <= n_strata  # then no noise comes from drawing rows
+    n_strata = min(n_strata, len(game.weights))
+
+    # The Shapley kernel gives all coalitions of size s together a weight proportional to 1 / (s (d − s)).
+    sizes = np.arange(1, n_players // 2 + 1)
+    sides = np.where(2 * sizes == n_players, 1, 2)  # a pair stands for the sizes s and d − s
+    kernel = sides / (sizes * (n_players - sizes))
+    # The more evenly a state and a row are mixed, the noisier is the residual. A return is noisy at any size.
+    noise_variance = np.sqrt(sizes * (n_players - sizes)) if game.stratified else 1
+    priority = np.sqrt(kernel * noise_variance * sides / 2)
+    counts = _pairs_by_size(n_players, priority, n_pairs / n_strata, may_repeat=not row_per_stratum)
+
+    by_size = [
+        _draw_pairs(n_players, size, count, n_strata, row_per_stratum, rng)
+        for size, count in zip(sizes.tolist(), counts, strict=True)
+    ]
+    masks, replicate, sign = (np.concatenate(arrays, axis=1) for arrays in zip(*by_size, strict=True))
+    pairs_per_stratum = masks.shape[1]
+    if row_per_stratum:
+        rows = np.repeat(np.arange(n_strata)[:, None], pairs_per_stratum, axis=1)
+        stratum_mass = game.weights
     else:
-        slots = rng.permuted(np.arange(strata * each).reshape(strata, each), axis=1)
-        points = (np.arange(slots.size) + rng.random(slots.size)) / slots.size
-        rows = np.searchsorted(np.cumsum(weights[:-1]), points, side="right")[slots]
-        mass = np.full(strata, 1 / strata)
-    chance = [max(0, 1 - count / pair_count(players, int(size))) for size, count in zip(sizes, counts, strict=True)]
+        rows = _draw_rows(game.weights, n_strata, pairs_per_stratum, rng)
+        stratum_mass = np.full(n_strata, 1 / n_strata)
+    unsampled = [max(0.0, 1 - count / count_pairs(n_players, size)) for size, count in enumerate(counts, start=1)]
     return Design(
-        masks, rows, np.repeat(kernel / counts, counts), np.repeat(chance, counts).astype(float), mass, replicate, sign
+        masks, rows, np.repeat(kernel / counts, counts), np.repeat(unsampled, counts), stratum_mass, replicate, sign
     )
 
 
-def _allot(players: int, sizes: np.ndarray, mass: np.ndarray, pairs: float, *, repeat: bool) -> list[int]:
-    """Pairs a stratum for each size, in proportion to the square root of its kernel mass times its noise (Neyman)."""
-    shares = np.sqrt(mass * np.where(2 * sizes == players, 0.5, 1))
+def _pairs_by_size(n_players: int, priority: np.ndarray, n_pairs: float, *, may_repeat: bool) -> list[int]:
+    """Divide a stratum's pairs among the sizes 1, 2, ... in proportion to `priority`, in the manner of Neyman.
+
+    A size is enumerated if that takes little more than its share. Size 1 always is, which keeps every regression
+    determined. With `may_repeat`, an enumerated size is gone through several times, each time on other rows.
+    """
     counts = []
-    for index, size in enumerate(sizes):
-        wanted, available = pairs * shares[index] / shares[index:].sum(), pair_count(players, int(size))
-        if size == 1 or available <= int(1.25 * wanted):  # size 1 in full keeps every regression determined
-            counts.append(available * (max(1, round(wanted / available)) if repeat else 1))
+    for index in range(len(priority)):
+        size = index + 1
+        wanted = n_pairs * priority[index] / priority[index:].sum()
+        available = count_pairs(n_players, size)
+        if size == 1 or available <= int(1.25 * wanted):
+            passes = max(1, round(wanted / available)) if may_repeat else 1
+            counts.append(available * passes)
         else:
             counts.append(max(1, round(wanted)))
-        pairs -= counts[-1]
+        n_pairs -= counts[-1]
     return counts
 
 
-def _draw_size(
-    players: int, size: int, each: int, strata: int, own_strata: bool, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Masks, replicates and signs of one size: shuffled passes through all its pairs, if they are few."""
-    wanted, available = each * strata, pair_count(players, size)
-    if available > 3 * wanted:
-        masks = rng.permuted(np.tile(np.arange(players) < size, (wanted, 1)), axis=1)
-        replicate, sign = rng.permutation(wanted) + rng.integers(REPLICATES), rng.choice([-1.0, 1.0], wanted)
+def _draw_rows(weights: np.ndarray, n_strata: int, per_stratum: int, rng: np.random.Generator) -> np.ndarray:
+    """One draw from each of as many equal slices of the rows' weight as there are pairs, shuffled within strata."""
+    shuffled = rng.permuted(np.arange(n_strata * per_stratum).reshape(n_strata, per_stratum), axis=1)
+    quantiles = (np.arange(shuffled.size) + rng.random(shuffled.size)) / shuffled.size
+    return np.searchsorted(np.cumsum(weights[:-1]), quantiles, side="right")[shuffled]
+
+
+def _draw_pairs(
+    n_players: int, size: int, per_stratum: int, n_strata: int, row_per_stratum: bool, rng: np.random.Generator
+) -> _PairsOfOneSize:
+    wanted = per_stratum * n_strata
+    available = count_pairs(n_players, size)
+    if available > 3 * wanted:  # repeats are rare, so independent draws will do
+        masks = rng.permuted(np.tile(np.arange(n_players) < size, (wanted, 1)), axis=1)
+        replicate = rng.permutation(wanted) + rng.integers(TUNING.replicates)
+        sign = rng.choice([-1.0, 1.0], wanted)
     else:
-        passes = -(-wanted // available)
-        chosen = rng.permuted(np.tile(np.arange(available), (passes, 1)), axis=1).ravel()[:wanted]
-        masks = all_pairs(players, size)[chosen]
-        # What a coalition does on average is no error once all coalitions are played equally often. Two
-        # passes share replicates with opposite signs, so that it cancels there too.
-        lap = np.arange(wanted) // available
-        couple = lap // 2 * available + chosen
-        replicate = rng.permutation(couple.max() + 1)[couple] + rng.integers(REPLICATES)
-        sign = rng.choice([-1.0, 1.0], couple.max() + 1)[couple] * (1 - 2 * (lap % 2))
-        if own_strata:  # a row's coalitions are drawn without replacement
-            sign *= math.sqrt(1 - each / available)
-    return (
-        masks.reshape(strata, each, players),
-        replicate.reshape(strata, each) % REPLICATES,
-        sign.reshape(strata, each),
+        n_passes = math.ceil(wanted / available)
+        chosen = rng.permuted(np.tile(np.arange(available), (n_passes, 1)), axis=1).ravel()[:wanted]
+        masks = all_pairs(n_players, size)[chosen]
+        # What a coalition does on average is no error once all coalitions are evaluated equally often. So that it
+        # cancels in the replicates too, its draws in two successive passes share a replicate, with opposite signs.
+        pass_index = np.arange(wanted) // available
+        couple = pass_index // 2 * available + chosen
+        replicate = rng.permutation(couple.max() + 1)[couple] + rng.integers(TUNING.replicates)
+        sign = rng.choice([-1.0, 1.0], couple.max() + 1)[couple] * np.where(pass_index % 2, -1, 1)
+        if row_per_stratum:  # a row's coalitions are drawn without replacement: the finite population correction
+            sign *= math.sqrt(1 - per_stratum / available)
+    shape = n_strata, per_stratum
+    return _PairsOfOneSize(
+        masks.reshape(*shape, n_players), replicate.reshape(shape) % TUNING.replicates, sign.reshape(shape)
     )

@@ -1,121 +1,92 @@
-"""Shapley values of a batch of games by enumeration, or by the paper's plain KernelSHAP."""
+"""An estimate together with its errors."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.errors import RlshapError
-from rlshap.execution.resources import Spread
-from rlshap.shapley.design import draw_design
-from rlshap.shapley.games import Averaged, Game
-from rlshap.shapley.regression import Regression
-
-MOST_EXACT_PLAYERS = 20
-MOST_QUERIES = 10**10  # for one state
-
 
 @dataclass(frozen=True)
 class Estimate:
-    """`values` (state, player, output), and `errors` (state, replicate, player, output).
+    """`values` has the shape (state, player, output), and `errors` (state, replicate, player, output).
 
-    The squares of the replicates add up to the variance. `queries` counts payoffs.
+    A replicate is a random draw that looks like a piece of the values' error. The replicates are scaled so that
+    their squares add up to the variance: Var(values) = Σ_replicate errors². They have the correlations of the true
+    errors, between states too. So any linear function of the values has as its replicates that same function of
+    each replicate, and standard errors can be carried through every later step without a covariance matrix.
     """
 
     values: Tensor
     errors: Tensor
-    queries: int
-    exact: bool
+
+    @classmethod
+    def without_error(cls, values: Tensor) -> "Estimate":
+        return cls(values, values.new_zeros((len(values), 0, *values.shape[1:])))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Estimate"]) -> "Estimate":
+        """Join estimates for different states."""
+        return cls(torch.cat([part.values for part in parts]), torch.cat([part.errors for part in parts]))
+
+    @classmethod
+    def weighted_sum(cls, weights: Sequence[float], parts: Sequence["Estimate"]) -> "Estimate":
+        """Of independent estimates. Their replicates are kept side by side, so that their variances add up."""
+        weighted = list(zip(weights, parts, strict=True))
+        values = torch.stack([weight * part.values.double() for weight, part in weighted]).sum(0)
+        return cls(values, torch.cat([weight * part.errors.to(parts[0].errors.dtype) for weight, part in weighted], 1))
 
     @property
     def stderr(self) -> Tensor:
         return self.errors.square().sum(1).sqrt()
 
-    @classmethod
-    def of_stack(cls, game: Game, stack: Tensor, queries: int) -> "Estimate":
-        """Adds the equal share of the total that makes a regression's values efficient."""
-        centred = stack[:, 0].double()
-        values = centred + (game.totals().double() - centred.sum(1))[:, None] / game.players
-        return cls(values, stack[:, 1:], queries, False)
+    @property
+    def is_exact(self) -> bool:
+        """Values from enumeration have no replicates."""
+        return self.errors.shape[1] == 0
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(self.values.isfinite().all() and self.errors.isfinite().all())
+
+    def of_states(self, states: np.ndarray) -> "Estimate":
+        return Estimate(self.values[states], self.errors[states])
+
+    def combine_states(self, linear_map: Callable[[Tensor], Tensor]) -> "Estimate":
+        """Apply a linear map from (state, anything) to (new state, the same) to the values and to the errors."""
+        values = linear_map(self.values.flatten(1)).unflatten(1, self.values.shape[1:])
+        errors = linear_map(self.errors.flatten(1)).unflatten(1, self.errors.shape[1:])
+        return Estimate(values, errors)
+
+    def adding_up_to(self, totals: Tensor) -> "Estimate":
+        """Give every player an equal share of what the values lack of `totals` (state, output)."""
+        values = self.values.double()
+        shortfall = totals.double() - values.sum(1)
+        return Estimate(values + shortfall[:, None] / values.shape[1], self.errors)
 
 
-@dataclass
-class Crew:
-    """Does the units of work, perhaps on threads, and tells `report` what share of the plan is done."""
+class RunningMean:
+    """The weighted mean of the estimates from several designs, for each state.
 
-    map: Spread = map
-    report: Callable[[float], None] = lambda share: None
-    done: float = 0
-    planned: float = 1
+    A design of n pairs has the effective size n ** `size_exponent`, and its variance is inversely proportional to
+    that. So the designs are weighted by their effective sizes, and the mean's is their sum.
+    """
 
-    def plan(self, queries: float) -> None:
-        self.planned = self.done + queries
+    def __init__(self, estimate: Estimate, effective_size: Tensor, size_exponent: float) -> None:
+        self.estimate = estimate
+        self.effective_size = effective_size
+        self.size_exponent = size_exponent
 
-    def play(self, jobs: list[tuple[Callable[[np.ndarray], Tensor], np.ndarray, int]], game: Game) -> Iterator[Tensor]:
-        """`play(states)` for each job (play, states, queries a state).
-
-        How states are split into units depends on the device, but never on the number of threads.
-        """
-        room = game.room if game.device.type == "cpu" else 2**23
-        splits = [np.array_split(states, min(len(states), -(-len(states) * each // room))) for _, states, each in jobs]
-        units = [(job[0], part) for job, parts in zip(jobs, splits, strict=True) for part in parts]
-        results = iter(self.map(lambda unit: unit[0](unit[1]), units))
-        for (_, _, each), parts in zip(jobs, splits, strict=True):
-            pieces = []
-            for part in parts:
-                pieces.append(next(results))
-                self.done += each * len(part)
-                self.report(min(1, self.done / self.planned))
-            yield torch.cat(pieces)
-
-
-def all_coalitions(players: int) -> np.ndarray:
-    return (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
-
-
-def shapley_matrix(masks: np.ndarray) -> np.ndarray:
-    """(player, coalition): maps the payoffs of all coalitions to the Shapley values."""
-    players, size = masks.shape[1], masks.sum(1, keepdims=True)
-    weight = np.array([1 / (players * math.comb(players - 1, others)) for others in range(players)] + [0])
-    return np.where(masks, weight[size - 1], -weight[size]).T
-
-
-def exact_queries(game: Game) -> float:
-    return 2**game.players * len(game.weights) if game.players <= MOST_EXACT_PLAYERS else math.inf
-
-
-def exact(game: Game, crew: Crew) -> Estimate:
-    """Eq. 1 of the paper: every coalition against every row."""
-    players, queries = game.players, exact_queries(game)
-    if queries > MOST_QUERIES:
-        raise RlshapError(
-            f"Exact values for {players} features and {len(game.weights):,} rows are out of reach (at most "
-            f"{MOST_EXACT_PLAYERS} features and {MOST_QUERIES:.0e} evaluations a state). Sample to a tolerance."
-        )
-    masks = all_coalitions(players)
-    matrix = torch.as_tensor(shapley_matrix(masks), device=game.device)
-    play = Averaged(game).prepare(masks, np.zeros(len(masks), int))
-    crew.plan(game.states * queries)
-    (values,) = crew.play([(lambda states: matrix @ play(states), np.arange(game.states), int(queries))], game)
-    values += (game.totals() - values.sum(1))[:, None] * _shares(values)  # what float32 rounding left over
-    return Estimate(values, torch.zeros_like(values)[:, None], game.states * int(queries), True)
-
-
-def _shares(values: Tensor) -> Tensor:
-    return values.abs() / values.abs().sum(1, keepdim=True).clamp(min=1e-300)
-
-
-def kernel_shap(game: Game, rng: np.random.Generator, crew: Crew) -> Estimate:
-    """The paper's KernelSHAP: 2d + 2048 coalitions, each against every row."""
-    pairs = game.players + 1024
-    if 2**game.players <= 2 * pairs + 2:
-        return exact(game, crew)
-    averaged = Averaged(game)
-    fit = Regression(averaged, draw_design(averaged, max(pairs, 4 * game.players), rng))
-    queries = 2 * fit.pairs * len(game.weights)
-    crew.plan(game.states * queries)
-    (stack,) = crew.play([(fit, np.arange(game.states), queries)], game)
-    return Estimate.of_stack(game, stack, game.states * queries)
+    def add(self, states: np.ndarray, pairs: int, new: Estimate) -> None:
+        """Take in, in place, the estimate that a design of so many pairs gave for these states, which are sorted."""
+        size = pairs**self.size_exponent
+        self.effective_size[states] += size
+        weight = size / self.effective_size[states]
+        are_first_states = states[-1] == len(states) - 1
+        for mean, addition in ((self.estimate.values, new.values), (self.estimate.errors, new.errors)):
+            state_weight = weight.view(-1, *[1] * (mean.dim() - 1))
+            if are_first_states:  # the usual case, in which a slice saves a copy
+                mean[: len(states)].lerp_(addition, state_weight)
+            else:
+                mean[states] = mean[states].lerp_(addition, state_weight)

@@ -1,82 +1,135 @@
-"""What the estimators play: a batch of games that share their players and their rows."""
+"""What the estimators see: a batch of games, one per state, that share their players and their rows."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Play = Callable[[np.ndarray], Tensor]
-"""Maps the indices of some states to payoffs of shape (state, query, output)."""
+PayoffFunction = Callable[[np.ndarray], Tensor]
+"""Maps the indices of some states to their payoffs for a fixed list of queries: (state, query, output)."""
 
 
 class Game(ABC):
-    """One game a state: v(S) = Σ_row weight(row) · payoff(state, S, row), with several outputs.
+    """One game per state, v(S) = Σ_row weight(row) · payoff(state, S, row), with several outputs at once.
 
-    A row is a background observation, or an episode's seed. Sampling is stratified by runs of
-    consecutive rows, so it pays to order them such that neighbours are alike.
+    A row is a background observation, or the seed of an episode. Strata are runs of consecutive rows, so it pays
+    to order the rows such that neighbours are alike.
     """
 
-    states: int
-    players: int
-    outputs: int
+    n_states: int
+    n_players: int
+    n_outputs: int
     weights: np.ndarray
+    """One per row. They add up to 1."""
     device = torch.device("cpu")
     dtype = torch.float64
-    effort = 50_000  # roughly what a query costs, in multiplications
-    room = 2**16  # queries in a unit of work on a CPU
-    stratified = True  # False where no row resembles its neighbours: there is then one stratum
+    query_cost = 50_000
+    """Roughly how many multiplications a query takes."""
+    queries_per_task = 2**16
+    """How many queries one thread of a CPU should take at a time."""
+    stratified = True
+    """False if no row resembles its neighbours. All rows then form one stratum."""
 
     @abstractmethod
-    def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
-        """Fix the queries: coalition `masks[i]` (query, player) is played on row `rows[i]`."""
+    def payoff_function(self, masks: np.ndarray, rows: np.ndarray) -> PayoffFunction:
+        """Fix a list of queries: query i is the coalition `masks[i]` on the row with the index `rows[i]`."""
 
-    def quicken(self, queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
-        """Make payoffs cheaper, if so many queries repay that. The difference is far below the tolerance."""
+    def row_totals(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
+        """payoff(all players) − payoff(no player) on each of these rows: (state, row, output).
 
-    def restore(self) -> None:  # noqa: B027
-        """Undo `quicken`."""
-
-    def draws_for_rare_rows(self, allowed: Tensor) -> int:
-        """How many rows a sample needs, not to miss rare ones that matter beside the error `allowed` (output)."""
-        return 0
-
-    def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
-        """Payoff of all players minus that of none, on each of these rows: (state, row, output)."""
-        everyone = np.ones((len(rows), self.players), bool)
-        return self.prepare(everyone, rows)(states) - self.prepare(~everyone, rows)(states)
+        It only serves to lower the variance, so a game may return an approximation.
+        """
+        everyone = np.ones((len(rows), self.n_players), bool)
+        return self.payoff_function(everyone, rows)(states) - self.payoff_function(~everyone, rows)(states)
 
     def totals(self) -> Tensor:
-        """v(all) − v(none), which the Shapley values add up to: (state, output)."""
-        ends = np.repeat([[True], [False]], self.players, axis=1)
-        payoffs = Averaged(self).prepare(ends, np.zeros(2, int))(np.arange(self.states))
+        """v(all players) − v(no player), which the Shapley values add up to: (state, output)."""
+        ends = np.repeat([[True], [False]], self.n_players, axis=1)
+        payoffs = Averaged(self).payoff_function(ends, np.zeros(2, int))(np.arange(self.n_states))
         return payoffs[:, 0] - payoffs[:, 1]
+
+    def rare_rows(self) -> np.ndarray:
+        """The indices of rows so unusual that a sample would probably miss them, and still look precise."""
+        return np.arange(0)
+
+    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        """How many of these rows a sample must draw to meet those that matter beside `allowed_error` (output)."""
+        return 0
+
+    def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
+        """Make payoffs cheaper if so many queries repay that. They must change by far less than the tolerance."""
+
+    def use_exact_model(self) -> None:  # noqa: B027
+        """Undo `use_cheaper_model`."""
 
 
 class Averaged(Game):
-    """The same games with a single row, on which every coalition meets every original row."""
+    """The same games with a single row, whose payoff is v(S) itself: each coalition meets every original row."""
 
-    QUERIES = 2**16
+    QUERIES_AT_ONCE = 2**16
 
     def __init__(self, game: Game) -> None:
-        self.game, self.weights, self.device = game, np.ones(1), game.device
-        self.states, self.players, self.outputs = game.states, game.players, game.outputs
+        self.game = game
+        self.n_states = game.n_states
+        self.n_players = game.n_players
+        self.n_outputs = game.n_outputs
+        self.weights = np.ones(1)
+        self.device = game.device
 
-    def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
+    def payoff_function(self, masks: np.ndarray, rows: np.ndarray) -> PayoffFunction:
+        step = max(1, self.QUERIES_AT_ONCE // len(self.game.weights))
+
+        def payoffs(states: np.ndarray) -> Tensor:
+            return torch.cat([self._means(masks[i : i + step], states) for i in range(0, len(masks), step)], dim=1)
+
+        return payoffs
+
+    def _means(self, masks: np.ndarray, states: np.ndarray) -> Tensor:
+        """v(S) for each of these coalitions: (state, coalition, output)."""
         weights = torch.as_tensor(self.game.weights, device=self.device)
-        step = max(1, self.QUERIES // len(weights))
+        every_row = np.tile(np.arange(len(weights)), len(masks))
+        payoffs = self.game.payoff_function(np.repeat(masks, len(weights), axis=0), every_row)
+        n_chunks = min(len(states), ceil(len(states) * len(every_row) / self.QUERIES_AT_ONCE))
+        chunks = np.array_split(states, n_chunks)
+        return torch.cat([weights @ payoffs(chunk).unflatten(1, (len(masks), -1)).double() for chunk in chunks])
 
-        def block(some: np.ndarray, states: np.ndarray) -> Tensor:
-            crossed = np.repeat(some, len(weights), axis=0), np.tile(np.arange(len(weights)), len(some))
-            play = self.game.prepare(*crossed)
-            parts = np.array_split(states, min(len(states), -(-len(states) * len(crossed[1]) // self.QUERIES)))
-            return torch.cat([weights @ play(part).unflatten(1, (len(some), -1)).double() for part in parts])
-
-        return lambda states: torch.cat([block(masks[i : i + step], states) for i in range(0, len(masks), step)], 1)
-
-    def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
+    def row_totals(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         return self.totals()[states, None].expand(-1, len(rows), -1)
 
     def totals(self) -> Tensor:
         return self.game.totals()
+
+
+class RowSubset(Game):
+    """The same games over some of their rows, which have the share `mass` of the original weight."""
+
+    def __init__(self, game: Game, rows: np.ndarray) -> None:
+        self.game = game
+        self.rows = rows
+        self.mass = float(game.weights[rows].sum())
+        self.n_states = game.n_states
+        self.n_players = game.n_players
+        self.n_outputs = game.n_outputs
+        self.weights = game.weights[rows] / self.mass
+        self.device = game.device
+        self.dtype = game.dtype
+        self.query_cost = game.query_cost
+        self.queries_per_task = game.queries_per_task
+
+    def payoff_function(self, masks: np.ndarray, rows: np.ndarray) -> PayoffFunction:
+        return self.game.payoff_function(masks, self.rows[rows])
+
+    def row_totals(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
+        return self.game.row_totals(states, self.rows[rows])
+
+    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        return self.game.least_pilot(self.rows[rows], allowed_error)
+
+    def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:
+        self.game.use_cheaper_model(n_queries, tolerance * self.mass, rng)
+
+    def use_exact_model(self) -> None:
+        self.game.use_exact_model()

@@ -1,46 +1,73 @@
-"""How much a weighted sum of Shapley values depends on which blocks of rows make up the background."""
+"""How much a weighted sum of Shapley values depends on which blocks of rows make up the background.
+
+A block is an episode, or a stretch of one. The Shapley values against the whole background are the weighted mean of
+those against each block. So the spread between the blocks tells how the values would vary with other episodes.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.blocks import members_of
-from rlshap.shapley.masking import CELLS, MaskingGame
+from rlshap.blocks import rows_by_block
+from rlshap.shapley.masking import MOST_ENTRIES, MaskingGame
 
 MOST_BLOCKS = 20
+LEAST_WALKS = 16
+LEAST_QUERIES = 2048
 
 
-def block_shifts(
-    game: MaskingGame, weights: Tensor, blocks: np.ndarray, queries: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """How each block shifts mean_state Σ_output weights · φ, and the variance of measuring that: (block, player).
+class BlockShifts(NamedTuple):
+    """Each block's weight times its deviation from the mean, and the variance of measuring that: (block, ...)."""
 
-    `weights` is (state, player, output), and `blocks` labels each row. Every block is walked along the same
-    states and feature orders; the walks' own noise is judged by successive differences.
+    shift: np.ndarray
+    noise: np.ndarray
+
+
+def variance_between_blocks(shifts: BlockShifts) -> np.ndarray:
+    """The variance that the quantity would have if other blocks were drawn."""
+    n_blocks = len(shifts.shift)
+    return np.maximum((shifts.shift**2 - shifts.noise).sum(0), 0) * n_blocks / max(1, n_blocks - 1)
+
+
+def measure_block_shifts(
+    game: MaskingGame, coefficients: Tensor, blocks: np.ndarray, n_queries: int, rng: np.random.Generator
+) -> BlockShifts:
+    """For each player, the shifts of mean_state Σ_output coefficient · φ, from about `n_queries` queries.
+
+    `coefficients` is (state, player, output), and `blocks` labels each row. A walk takes one state and adds the
+    players in a random order, so that each step is a sample of one player's Shapley value. All blocks take the
+    same walks, on similar rows, so that most of the noise cancels between them.
     """
-    members = members_of(blocks)
-    members = [np.concatenate(members[start::MOST_BLOCKS]) for start in range(min(len(members), MOST_BLOCKS))]
+    members = rows_by_block(blocks, MOST_BLOCKS)
+    n_players = game.n_players
     if len(members) < 2:
-        return np.zeros((1, game.players)), np.zeros((1, game.players))
-    steps = game.players + 1
-    walks = max(16, max(queries, 2048) // (steps * len(members)))
-    states = rng.permutation(max(walks, game.states))[:walks] % game.states
-    places = rng.permuted(np.tile(np.arange(game.players), (walks, 1)), axis=1)
-    quantiles = (np.arange(walks) + rng.random(walks)) / walks
-    # Rows are in strata order, so one quantile finds similar rows in every block.
-    chosen = np.array([rows[(quantiles * len(rows)).astype(int)] for rows in members])
-    effects, cells = np.empty((len(members), walks, game.players)), chosen.size * steps * len(game.owner)
-    for part in np.array_split(np.arange(walks), min(walks, 1 + cells // CELLS)):
-        masks = np.tile((places[part, None] < np.arange(steps)[:, None]).reshape(-1, game.players), (len(members), 1))
-        mixed = game.mixed(np.tile(states[part].repeat(steps), len(members)), masks, chosen[:, part].repeat(steps))
-        gains = game.run(mixed).unflatten(0, (len(members), len(part), steps)).diff(dim=2)
-        back = torch.as_tensor(places[part], device=game.device)[None, ..., None]
-        effects[:, part] = (gains.take_along_dim(back, 2) * weights[states[part]]).sum(3).cpu().numpy()
-    share = np.array([len(rows) for rows in members]) / len(blocks)
-    deviations = share[:, None, None] * (effects - np.tensordot(share, effects, 1))
-    return deviations.mean(1), (np.diff(deviations, axis=1) ** 2).mean(1) / (2 * walks)
+        return BlockShifts(np.zeros((1, n_players)), np.zeros((1, n_players)))
+    n_steps = n_players + 1
+    n_walks = max(LEAST_WALKS, max(n_queries, LEAST_QUERIES) // (n_steps * len(members)))
+    states = rng.permutation(max(n_walks, game.n_states))[:n_walks] % game.n_states
+    turn_of_player = rng.permuted(np.tile(np.arange(n_players), (n_walks, 1)), axis=1)
+    quantiles = (np.arange(n_walks) + rng.random(n_walks)) / n_walks
+    # Similar rows are neighbours in the game's order, so the same quantile finds a similar row in every block.
+    rows = np.array([own[(quantiles * len(own)).astype(int)] for own in members])  # (block, walk)
 
+    effects = np.empty((len(members), n_walks, n_players))
+    n_entries = rows.size * n_steps * len(game.player_of_input)
+    for walks in np.array_split(np.arange(n_walks), min(n_walks, 1 + n_entries // MOST_ENTRIES)):
+        masks = (turn_of_player[walks, None] < np.arange(n_steps)[:, None]).reshape(-1, n_players)
+        inputs = game.mixed_inputs(
+            np.tile(states[walks].repeat(n_steps), len(members)),
+            np.tile(masks, (len(members), 1)),
+            rows[:, walks].repeat(n_steps),
+        )
+        gain_by_turn = game.evaluate(inputs).unflatten(0, (len(members), len(walks), n_steps)).diff(dim=2)
+        turns = torch.as_tensor(turn_of_player[walks], device=game.device)[None, ..., None]
+        gain_by_player = gain_by_turn.take_along_dim(turns, dim=2)
+        effects[:, walks] = (gain_by_player * coefficients[states[walks]]).sum(3).cpu().numpy()
 
-def block_variance(shifts: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The variance for each player, had other blocks been drawn."""
-    return np.maximum((shifts**2 - noise).sum(0), 0) * len(shifts) / max(1, len(shifts) - 1)
+    mass = np.array([len(own) for own in members]) / len(blocks)
+    shifts = mass[:, None, None] * (effects - np.tensordot(mass, effects, 1))
+    # The walks are sorted by their quantile, so successive differences measure the noise that strata leave.
+    noise = (np.diff(shifts, axis=1) ** 2).mean(1) / (2 * n_walks)
+    return BlockShifts(shifts.mean(1), noise)

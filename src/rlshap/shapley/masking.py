@@ -1,4 +1,4 @@
-"""The game of a model: absent inputs take their values from a background row."""
+"""The game of a model: an absent player's inputs take their values from a background row."""
 
 import math
 from collections.abc import Callable
@@ -9,200 +9,202 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.execution.resources import Spread
-from rlshap.shapley.conditional import Mixture
-from rlshap.shapley.games import Game, Play
+from rlshap.execution.resources import ParallelMap
+from rlshap.shapley.games import Game, PayoffFunction
+from rlshap.shapley.tuning import TUNING
 
-Model = Callable[[Tensor], Tensor]
-CELLS = 2**22  # inputs that are held at once
-NARROWING_EFFORT = 2e8  # beside the probes, in multiplications
-PROBES = 48  # mixed rows a state, at a tolerance of 0.01, on which a narrower model must be right
+TensorFunction = Callable[[Tensor], Tensor]
+MOST_ENTRIES = 2**22  # of a tensor of model inputs, which bounds the memory
+LEAST_ROWS_PER_CALL = 400
+ALWAYS_PRESENT = -1
+MOST_INPUTS_FOR_RARE_ROWS = 4096  # nearly every image is extreme in some pixel
 
 
 @dataclass(frozen=True)
-class Runner:
-    """A model, how many rows it likes a call, and how to make a cheaper one that is right on given probes.
+class Model:
+    """A function from (row, input) to (row, output), with what is needed to run it well."""
 
-    A small job is still cut into `shares` calls, so that threads can share it.
-    """
-
-    model: Model
-    batch: int
-    spread: Spread = map
-    narrow: Callable[[Tensor], Model] | None = None
-    shares: int = 1
-    effort: int = Game.effort
+    forward: TensorFunction
+    batch_size: int
+    cost: int = Game.query_cost
+    """Roughly how many multiplications a row takes."""
+    parallel_map: ParallelMap = map
+    least_calls: int = 1
+    """Even a small job is cut into this many calls, so that threads can share it."""
+    prune: Callable[[Tensor], TensorFunction] | None = None
+    """Makes a cheaper function that has the same outputs on the given rows."""
 
 
 class MaskingGame(Game):
-    """payoff(state, S, row) = model(the state's inputs where their player is in S, else the row's).
+    """payoff(state, S, row) = model(the state's inputs for the players in S, and the row's for the others).
 
-    `owner` gives each input's player; an input with owner −1 always keeps the state's value. States may
-    have more inputs than the rows: their context. `at_rows` gives the model's outputs on the rows, if known.
+    Args:
+        states: (state, input). A state may have more inputs than a row. These are its context, which always stays.
+        background: (row, input).
+        player_of_input: For each input of a row, its player, or ALWAYS_PRESENT.
+        background_outputs: The model's outputs on the rows, if they are known already.
     """
 
     def __init__(
         self,
-        runner: Runner,
+        model: Model,
         states: Tensor,
         background: Tensor,
         weights: np.ndarray,
-        owner: np.ndarray,
-        at_rows: Tensor | None = None,
+        player_of_input: np.ndarray,
+        background_outputs: Tensor | None = None,
     ) -> None:
-        self.runner, self.model, self.narrow, self.spread = runner, runner.model, runner.narrow, runner.spread
-        self.inputs, self.background, self.weights = states, background, weights
-        self.context = states.shape[1] - background.shape[1]
-        self.owner = np.pad(owner, (0, self.context), constant_values=-1)
-        self.batch = max(1, min(runner.batch, CELLS // states.shape[1]))
-        self.effort, self.states = runner.effort, len(states)
-        self.room = max(2**14, min(self.room, 2**30 // max(1, self.effort)))  # so that threads finish together
-        self.prediction = self.run(states)
-        self.device, self.dtype = states.device, self.prediction.dtype
-        self.players, self.outputs = int(owner.max()) + 1, self.prediction.shape[1]
-        self.at_rows = self.run(background) if at_rows is None and not self.context else at_rows
+        self.model = model
+        self.states = states
+        self.background = background
+        self.weights = weights
+        self.context_size = states.shape[1] - background.shape[1]
+        self.player_of_input = np.pad(player_of_input, (0, self.context_size), constant_values=ALWAYS_PRESENT)
+        self._forward = model.forward
+        self._may_prune = model.prune is not None
+        self._batch_size = max(1, min(model.batch_size, MOST_ENTRIES // states.shape[1]))
 
-    def run(self, rows: Tensor) -> Tensor:
-        return torch.cat(list(self.spread(lambda part: self.model(part.clone()), rows.split(self._part(len(rows))))))
+        self.n_states = len(states)
+        self.n_players = int(player_of_input.max()) + 1
+        self.query_cost = model.cost
+        # A costly model gets smaller tasks, so that the threads finish at about the same time.
+        self.queries_per_task = max(2**14, min(self.queries_per_task, 2**30 // max(1, model.cost)))
+        self.prediction = self.evaluate(states)
+        self.n_outputs = self.prediction.shape[1]
+        self.device = states.device
+        self.dtype = self.prediction.dtype
+        if background_outputs is None and not self.context_size:  # with a context they depend on the state
+            background_outputs = self.evaluate(background)
+        self.background_outputs = background_outputs
 
-    def _part(self, rows: int) -> int:
-        """The rows a call, such that calls are of about equal size."""
-        calls = max(-(-rows // self.batch), min(self.runner.shares // self.states, rows // 400))
-        return -(-rows // calls)
+    def evaluate(self, inputs: Tensor) -> Tensor:
+        """The model's outputs for any number of rows."""
+        batches = inputs.split(self._rows_per_call(len(inputs)))
+        return torch.cat(list(self.model.parallel_map(lambda batch: self._forward(batch.clone()), batches)))
 
-    def _kept(self, masks: np.ndarray) -> Tensor:
-        if not np.array_equal(self.owner, np.arange(self.players)):
-            masks = np.c_[masks, np.ones(len(masks), bool)].take(self.owner, axis=1)
+    def _rows_per_call(self, n_rows: int) -> int:
+        """Such that all calls are of about equal size."""
+        calls_for_threads = min(self.model.least_calls // self.n_states, n_rows // LEAST_ROWS_PER_CALL)
+        n_calls = max(math.ceil(n_rows / self._batch_size), calls_for_threads)
+        return math.ceil(n_rows / n_calls)
+
+    def present_inputs(self, masks: np.ndarray) -> Tensor:
+        """From coalitions (query, player) to the inputs that keep the state's value (query, input)."""
+        if not np.array_equal(self.player_of_input, np.arange(self.n_players)):
+            with_always_present = np.c_[masks, np.ones(len(masks), bool)]  # the index −1 finds this last column
+            masks = with_always_present.take(self.player_of_input, axis=1)
         return torch.as_tensor(masks, device=self.device)
 
-    def _rows(self, rows: np.ndarray) -> Tensor:
+    def _padded_rows(self, rows: np.ndarray) -> Tensor:
+        """These background rows, with zeros in the place of the context."""
         chosen = self.background.index_select(0, torch.as_tensor(rows, device=self.device))
-        return torch.nn.functional.pad(chosen, (0, self.context)) if self.context else chosen
+        return torch.nn.functional.pad(chosen, (0, self.context_size)) if self.context_size else chosen
 
-    def mixed(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
+    def mixed_inputs(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
         """The model's inputs for the triples (states[i], masks[i], rows[i])."""
-        return torch.where(self._kept(masks), self.inputs[states], self._rows(rows))
+        return torch.where(self.present_inputs(masks), self.states[states], self._padded_rows(rows))
 
-    def _mixer(self, masks: np.ndarray, rows: np.ndarray) -> Callable[[Tensor], Tensor]:
-        """Maps states (state, 1, input) to the model's inputs (state, query, input)."""
-        kept = self._kept(masks).to(self.inputs.dtype)
-        fill = self._rows(rows).mul_(1 - kept)
-        return lambda inputs: torch.addcmul(fill, kept, inputs)
+    def _mixer(self, masks: np.ndarray, rows: np.ndarray) -> TensorFunction:
+        """A function from states (state, 1, input) to the model's inputs for these queries (state, query, input)."""
+        present = self.present_inputs(masks).to(self.states.dtype)
+        from_rows = self._padded_rows(rows).mul_(1 - present)
+        return lambda states: torch.addcmul(from_rows, present, states)
 
-    def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
-        queries = self._part(len(rows))
-        together = max(1, self.batch // queries)
-        parts = [slice(start, start + queries) for start in range(0, len(rows), queries)]
-        mixers = [self._mixer(masks[q], rows[q]) for q in parts] if len(rows) * len(self.owner) <= CELLS else None
+    def payoff_function(self, masks: np.ndarray, rows: np.ndarray) -> PayoffFunction:
+        queries_per_call = self._rows_per_call(len(rows))
+        states_per_call = max(1, self._batch_size // queries_per_call)
+        chunks = [slice(start, start + queries_per_call) for start in range(0, len(rows), queries_per_call)]
+        fits_in_memory = len(rows) * len(self.player_of_input) <= MOST_ENTRIES
+        mixers = [self._mixer(masks[chunk], rows[chunk]) for chunk in chunks] if fits_in_memory else None
 
-        def play(states: np.ndarray) -> Tensor:
-            inputs = self.inputs[states, None]
-            payoffs = inputs.new_empty((len(states), len(rows), self.outputs), dtype=self.dtype)
+        def payoffs(states: np.ndarray) -> Tensor:
+            inputs = self.states[states, None]
+            result = inputs.new_empty((len(states), len(rows), self.n_outputs), dtype=self.dtype)
 
-            def fill(index: int) -> None:
-                q = parts[index]
-                mix = mixers[index] if mixers else self._mixer(masks[q], rows[q])
-                for start in range(0, len(states), together):
-                    mixed = mix(inputs[start : start + together])
-                    outputs = self.model(mixed.flatten(0, 1))
-                    payoffs[start : start + together, q] = outputs.unflatten(0, mixed.shape[:2])
+            def fill_chunk(index: int) -> None:
+                chunk = chunks[index]
+                mix = mixers[index] if mixers else self._mixer(masks[chunk], rows[chunk])
+                for start in range(0, len(states), states_per_call):
+                    some = slice(start, start + states_per_call)
+                    mixed = mix(inputs[some])
+                    result[some, chunk] = self._forward(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2])
 
-            list(self.spread(fill, range(len(parts))))
-            return payoffs
+            list(self.model.parallel_map(fill_chunk, range(len(chunks))))
+            return result
 
-        return play
-
-    def quicken(self, queries: int, tolerance: float, rng: np.random.Generator) -> None:
-        count = max(PROBES * self.states, min(2**15, 2048 * self.states))
-        count *= math.ceil(0.01 / tolerance)  # what a unit that no probe wakes can add falls with their number
-        repaid = (queries - 2 * count) * self.effort > NARROWING_EFFORT
-        if self.narrow is None or not repaid or count * self.inputs.shape[1] > 2 * CELLS:
-            return
-        masks = rng.random((count, self.players), np.float32) < rng.random((count, 1), np.float32)
-        masks[count // 2 :] = ~masks[: count // 2]  # so each state meets every input both present and absent
-        rows = rng.permutation(max(count, len(self.weights)))[:count] % len(self.weights)
-        probes = torch.cat([self.mixed(np.arange(count) % (count // 2) % self.states, masks, rows), self.inputs])
-        self.totals()  # the base comes from the whole model
-        self.model, self.narrow = self.narrow(probes), None
-
-    def restore(self) -> None:
-        self.model = self.runner.model
-
-    def draws_for_rare_rows(self, allowed: Tensor) -> int:
-        """A kurtosis of k says that about one row in k carries the variance, and 8k draws all but surely meet it."""
-        draws = min(8 * _kurtosis(self.background[:: 1 + self.background.numel() // 2**16], 0), 384)
-        return int(draws if self.at_rows is None else max(draws, min(8 * _kurtosis(self.at_rows, allowed), 4096)))
-
-    def gaps(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
-        if self.at_rows is not None:
-            return self.prediction[states, None] - self.at_rows[rows]
-        return self.totals()[states, None].to(self.dtype).repeat(1, len(rows), 1)  # rows would need evaluating
+        return payoffs
 
     @cached_property
     def base(self) -> Tensor:
-        """The model's mean over the background, in each state's context: (state, output)."""
-        weights = torch.as_tensor(self.weights, device=self.device)
-        if self.at_rows is not None:
-            return (weights @ self.at_rows.double()).expand(self.states, -1)
-        contexts = self.inputs[:, -self.context :].cpu().numpy()
-        _, first, which = np.unique(contexts, axis=0, return_index=True, return_inverse=True)
-        play = self.prepare(np.zeros((len(weights), self.players), bool), np.arange(len(weights)))
-        return torch.cat([weights @ play(state).double() for state in first[:, None]])[which.ravel()]
+        """v(no player), which is the model's mean over the background in each state's context: (state, output)."""
+        weights = torch.as_tensor(self._base_weights(), device=self.device)
+        if self.background_outputs is not None:
+            return (weights @ self.background_outputs.double()).expand(self.n_states, -1)
+        contexts = self.states[:, -self.context_size :].cpu().numpy()
+        _, representatives, context_of_state = np.unique(contexts, axis=0, return_index=True, return_inverse=True)
+        nobody = np.zeros((len(weights), self.n_players), bool)
+        payoffs = MaskingGame.payoff_function(self, nobody, np.arange(len(weights)))
+        bases = torch.cat([weights @ payoffs(state).double() for state in representatives[:, None]])
+        return bases[context_of_state.ravel()]
+
+    def _base_weights(self) -> np.ndarray:
+        return self.weights
 
     def totals(self) -> Tensor:
         return self.prediction.double() - self.base
 
+    def row_totals(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
+        if self.background_outputs is None:  # each row would have to be evaluated in each context; the mean will do
+            return self.totals()[states, None].to(self.dtype).repeat(1, len(rows), 1)
+        return self.prediction[states, None] - self.background_outputs[rows]
 
-def _kurtosis(columns: Tensor, negligible: Tensor | float) -> float:
-    """The largest among the columns whose spread is not negligible."""
+    def rare_rows(self) -> np.ndarray:
+        """Rows with an extreme input. The output on such a row may be ordinary, and extreme only in a mix."""
+        if self.background.shape[1] > MOST_INPUTS_FOR_RARE_ROWS:
+            return np.arange(0)
+        deviations = (self.background - self.background.mean(0)).abs_()
+        std = deviations.square().mean(0).sqrt()
+        varies = self.background.amax(0) > self.background.amin(0)
+        extremeness = deviations.mul_((1 / std).where(varies, 0)).amax(1).cpu().numpy()
+        rare = np.flatnonzero(extremeness > TUNING.rare_row_deviations)
+        most = max(1, int(TUNING.most_rare_share * len(extremeness)))
+        return np.sort(rare[np.argsort(-extremeness[rare], kind="stable")[:most]])
+
+    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        some_rows = rows[:: 1 + len(rows) * self.background.shape[1] // 2**16]
+        draws = TUNING.draws_per_kurtosis * _largest_kurtosis(self.background[some_rows], negligible_std=0)
+        draws = min(draws, TUNING.most_pilot_for_inputs)
+        if self.background_outputs is not None:
+            for_outputs = TUNING.draws_per_kurtosis * _largest_kurtosis(self.background_outputs[rows], allowed_error)
+            draws = max(draws, min(for_outputs, TUNING.most_pilot_for_outputs))
+        return int(draws)
+
+    def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:
+        """Prune the model, such that it stays right on the states and on many mixed rows."""
+        if not self._may_prune or self.model.prune is None:
+            return
+        for_few_states = min(TUNING.most_probes_for_few_states, TUNING.probes_for_one_state * self.n_states)
+        n_probes = max(TUNING.probes_per_state * self.n_states, for_few_states)
+        n_probes *= math.ceil(TUNING.probed_tolerance / tolerance)
+        repays = (n_queries - 2 * n_probes) * self.query_cost > TUNING.pruning_overhead
+        if not repays or n_probes * self.states.shape[1] > 2 * MOST_ENTRIES:
+            return
+        half = n_probes // 2
+        masks = rng.random((n_probes, self.n_players), np.float32) < rng.random((n_probes, 1), np.float32)
+        masks[half:] = ~masks[:half]  # so that each state meets every input both present and absent
+        states = np.arange(n_probes) % half % self.n_states
+        rows = rng.permutation(max(n_probes, len(self.weights)))[:n_probes] % len(self.weights)
+        self.totals()  # computes and keeps the base, which must come from the whole model
+        self._forward = self.model.prune(torch.cat([self.mixed_inputs(states, masks, rows), self.states]))
+        self._may_prune = False
+
+    def use_exact_model(self) -> None:
+        self._forward = self.model.forward
+
+
+def _largest_kurtosis(columns: Tensor, negligible_std: Tensor | float) -> float:
+    """Among the columns whose standard deviation is not negligible. It is computed where the tensor is."""
     squares = (columns - columns.mean(0)).double().square()
     variance = squares.mean(0)
-    return float((squares.square().mean(0) / variance**2).where(variance.sqrt() > negligible, 0).max())
-
-
-class ConditionalGame(MaskingGame):
-    """Absent inputs are drawn given the present ones. A row picks the draw; `background` is `mixture.rows`."""
-
-    def __init__(
-        self,
-        runner: Runner,
-        states: Tensor,
-        background: Tensor,
-        weights: np.ndarray,
-        owner: np.ndarray,
-        mixture: Mixture,
-    ) -> None:
-        super().__init__(runner, states, background, weights, owner)
-        self.mixture, self.room = mixture, 2**21
-        self.effort += 50 * mixture.covariances.size // 8
-
-    def _complete(self, inputs: Tensor, masks: np.ndarray, rows: np.ndarray) -> Tensor:
-        """From `inputs` (query or 1, state, input) to the model's inputs (query, state, input)."""
-        width, u = self.background.shape[1], (rows + 0.5) / len(self.weights)
-        present = self._kept(masks)[:, :width].cpu().numpy()
-        drawn = self.mixture.draw(inputs[..., :width].cpu().numpy(), present, self.mixture.given(present), u)
-        mixed = torch.from_numpy(drawn).to(inputs)
-        return torch.cat([mixed, inputs[..., width:].expand(len(rows), -1, -1)], 2) if self.context else mixed
-
-    def _parts(self, masks: np.ndarray, states: int) -> list[np.ndarray]:
-        """Queries of like size, as many at a time as fit the cache."""
-        cells = len(masks) * max(self.mixture.covariances.size, states * self.mixture.means.size)
-        return np.array_split(np.argsort(masks.sum(1), kind="stable"), min(len(masks), 1 + 4 * cells // CELLS))
-
-    def mixed(self, states: np.ndarray, masks: np.ndarray, rows: np.ndarray) -> Tensor:
-        parts = self._parts(masks, 1)
-        pieces = self.spread(lambda p: self._complete(self.inputs[states[p], None], masks[p], rows[p])[:, 0], parts)
-        return torch.cat(list(pieces))[np.argsort(np.concatenate(parts))]
-
-    def prepare(self, masks: np.ndarray, rows: np.ndarray) -> Play:
-        """Conditioning on a mask costs more than the model does, so all the states go through it together."""
-
-        def play(states: np.ndarray) -> Tensor:
-            def some(part: np.ndarray) -> Tensor:
-                mixed = self._complete(self.inputs[states][None], masks[part], rows[part])
-                return self.run(mixed.flatten(0, 1)).unflatten(0, mixed.shape[:2])
-
-            parts = self._parts(masks, len(states))
-            return torch.cat(list(self.spread(some, parts)))[np.argsort(np.concatenate(parts))].transpose(0, 1)
-
-        return play
+    kurtosis = squares.square().mean(0) / variance**2
+    return float(kurtosis.where(variance.sqrt() > negligible_std, 0).max())

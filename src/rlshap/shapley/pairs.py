@@ -1,76 +1,108 @@
-"""Pairwise Shapley interaction indices from coalitions that are uniform within each size."""
+"""Pairwise Shapley interaction indices, from coalitions that are drawn uniformly within each size.
+
+The index of Grabisch and Roubens (1999) for the players i and j is a sum over all coalitions, I_ij = Σ_S γ_ij(S) v(S).
+With d players and s = |S|, the weight times the number of coalitions of that size is
+
+    C(d, s) γ_ij(S) =  d / (s (s − 1))              if S holds both,
+                      −d / (s (d − s))              if it holds one of them, and
+                       d / ((d − s)(d − s − 1))     if it holds neither.
+
+So the index is a sum, over the sizes, of means over coalitions, and every size from 0 to d must be in the sample.
+"""
 
 import numpy as np
+
+MOST_TERMS = 2048  # of a model that is fitted to the payoffs
 
 
 def pair_indices(
     masks: np.ndarray, payoffs: np.ndarray, cluster: np.ndarray, *, complete: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The index of Grabisch and Roubens (1999) and its standard error, (player, partner, output).
+    """The indices and their standard errors, each as (player, partner, output).
 
-    I_ij = Σ_S v(S) γ_ij(S) is a sum over sizes of means over coalitions, so every size from 0 to d must be
-    present. What depends on the size alone has a closed form, and what is additive has no interaction;
-    only the rest is sampled. Errors are independent between clusters. `complete` says that each cluster
-    holds every coalition, so that only the clusters' differences are noise.
+    `masks` is (query, player) and `payoffs` (query, output). Errors are independent between the clusters that
+    `cluster` labels. `complete` says that each cluster holds every coalition, so that only their differences are noise.
+
+    Two parts of the payoffs need no sampling. What depends on the size alone has an index in closed form, and what
+    is additive has none. Only the remainder is averaged, which lowers the variance.
     """
-    players, size = masks.shape[1], masks.sum(1)
-    if players < 2:
-        return np.zeros((players, players, payoffs.shape[1])), np.zeros((players, players, payoffs.shape[1]))
-    count = np.bincount(size, minlength=players + 1)
-    one_hot = size[:, None] == np.arange(players + 1)
-    means = one_hot.T @ payoffs / count[:, None]
-    centred = masks - (one_hot.T @ masks / count[:, None])[size]
-    within = payoffs - means[size]
-    rest = within - centred @ np.linalg.lstsq(centred, within, rcond=None)[0]
+    n_players = masks.shape[1]
+    if n_players < 2:
+        return np.zeros((n_players, n_players, payoffs.shape[1])), np.zeros((n_players, n_players, payoffs.shape[1]))
+    size = masks.sum(1)
+    count = np.bincount(size, minlength=n_players + 1)
+    has_size = size[:, None] == np.arange(n_players + 1)
+    size_means = has_size.T @ payoffs / count[:, None]
+    within_size = payoffs - size_means[size]
+    centred_masks = masks - (has_size.T @ masks / count[:, None])[size]
+    remainder = within_size - centred_masks @ np.linalg.lstsq(centred_masks, within_size, rcond=None)[0]
 
-    # C(d, s) · γ for coalitions that hold both of a pair, one of it, or neither
-    inside, outside = size.astype(float), (players - size).astype(float)
-    both = np.divide(players, inside * (inside - 1), out=np.zeros(len(size)), where=size >= 2)
-    one = np.divide(-players, inside * outside, out=np.zeros(len(size)), where=(size > 0) & (size < players))
-    neither = np.divide(players, outside * (outside - 1), out=np.zeros(len(size)), where=outside >= 2)
-    # The mean of those over a size's coalitions: the second difference at the two ends.
-    level = np.zeros(players + 1)
-    np.add.at(level, [0, 1, players - 1, players], np.array([1, -1, -1, 1]) / (players - 1))
+    both, one, neither = _weights(size, n_players)
+    # The mean of those weights over the coalitions of a size is zero, except at the two ends.
+    size_weight = np.zeros(n_players + 1)
+    np.add.at(size_weight, [0, 1, n_players - 1, n_players], np.array([1, -1, -1, 1]) / (n_players - 1))
 
-    def total(chosen: np.ndarray) -> np.ndarray:
-        z, r = masks[chosen].astype(float), rest[chosen] / count[size[chosen], None]
-        product = np.stack([(z.T * column) @ z for column in r.T * (both - 2 * one + neither)[chosen]], axis=2)
-        single = z.T @ (r * (one - neither)[chosen, None])
-        constant = (neither - level[size])[chosen] @ r + (level / count)[size[chosen]] @ within[chosen]
-        return product + single[:, None] + single[None] + constant
+    def contribution(queries: np.ndarray) -> np.ndarray:
+        """With z the mask, the weight is neither + (one − neither)(z_i + z_j) + (both − 2 one + neither) z_i z_j."""
+        z = masks[queries].astype(float)
+        scaled = remainder[queries] / count[size[queries], None]
+        by_output = scaled.T * (both - 2 * one + neither)[queries]
+        product_term = np.stack([(z.T * column) @ z for column in by_output], axis=2)
+        single_term = z.T @ (scaled * (one - neither)[queries, None])
+        constant_term = (neither - size_weight[size])[queries] @ scaled
+        error_of_size_means = (size_weight / count)[size[queries]] @ within_size[queries]  # adds up to zero in all
+        return product_term + single_term[:, None] + single_term[None] + constant_term + error_of_size_means
 
-    parts = np.array([total(cluster == label) for label in np.unique(cluster)])
-    off_diagonal = ~np.eye(players, dtype=bool)[..., None]
-    spread = parts.std(0, ddof=1) * np.sqrt(len(parts)) if len(parts) > 1 else np.zeros(parts.shape[1:])
-    if not complete:  # degrees of freedom went into the size means and the additive fit
-        spread *= np.sqrt(len(size) / max(1, len(size) - 2 * players))
-    return (parts.sum(0) + level @ means) * off_diagonal, spread * off_diagonal
+    by_cluster = np.array([contribution(cluster == label) for label in np.unique(cluster)])
+    index = by_cluster.sum(0) + size_weight @ size_means
+    stderr = np.zeros_like(index)
+    if len(by_cluster) > 1:
+        stderr = by_cluster.std(0, ddof=1) * np.sqrt(len(by_cluster))
+    if not complete:  # the size means and the additive fit have used up degrees of freedom
+        stderr *= np.sqrt(len(size) / max(1, len(size) - 2 * n_players))
+    off_diagonal = ~np.eye(n_players, dtype=bool)[..., None]
+    return index * off_diagonal, stderr * off_diagonal
+
+
+def _weights(size: np.ndarray, n_players: int) -> list[np.ndarray]:
+    """C(d, s) γ for a coalition that holds both players, one, or neither. It is 0 where there is no such coalition."""
+    others = n_players - size
+    denominators = size * (size - 1), -size * others, others * (others - 1)
+    return [np.divide(n_players, d, out=np.zeros(len(size)), where=d != 0) for d in denominators]
 
 
 def size_weights(masks: np.ndarray) -> np.ndarray:
-    """Weights under which each size of coalition counts equally."""
+    """One weight per query, such that each size of coalition counts equally."""
     size = masks.sum(1)
     return 1 / np.bincount(size)[size] / (masks.shape[1] + 1)
 
 
 def unexplained_shares(masks: np.ndarray, payoffs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """The share (order, output) of a game's variance that the best model of single players leaves, and then
-    the best with pairs too; NaN where the coalitions are too few to tell.
+    """The share of a game's variance that the best additive model leaves, and the best one with pairs: (order, output).
 
-    Coalition sizes weigh equally, and the variance `noise` (output) of a payoff is left out.
+    All sizes weigh equally, and the variance `noise` (output) of a single payoff is not counted. A share is NaN
+    where the coalitions are too few to tell.
     """
-    players, weight = masks.shape[1], size_weights(masks)
-    first, second = np.triu_indices(players, 1)
-    distinct = len(np.unique(masks, axis=0))
+    n_players = masks.shape[1]
+    weight = size_weights(masks)
+    root_weight = np.sqrt(weight)[:, None]
+    n_distinct = len(np.unique(masks, axis=0))
+    variance = weight @ (payoffs - weight @ payoffs) ** 2 - noise
+    varies = variance > 1e-12 * (weight @ payoffs**2)
+    first, second = np.triu_indices(n_players, 1)
+
     shares = np.full((2, payoffs.shape[1]), np.nan)
-    spread = weight @ (payoffs - weight @ payoffs) ** 2 - noise
-    for order, terms in enumerate((1 + players, 1 + players + len(first))):
-        if distinct < min(2**players, 2 * terms) or terms > 2048:
+    for order, n_terms in enumerate((1 + n_players, 1 + n_players + len(first))):
+        if n_distinct < min(2**n_players, 2 * n_terms) or n_terms > MOST_TERMS:
             break
-        columns = np.hstack([np.ones((len(masks), 1)), masks, *([masks[:, first] & masks[:, second]] if order else [])])
-        basis = np.linalg.qr(columns * np.sqrt(weight)[:, None])[0]
-        scaled = payoffs * np.sqrt(weight)[:, None]
-        kept = 1 if distinct == 2**players else np.maximum(1 - (basis**2).sum(1, keepdims=True), 0.05)
-        left = ((scaled - basis @ (basis.T @ scaled)) ** 2 / kept).sum(0) - noise
-        shares[order] = np.divide(left, spread, out=np.zeros(len(left)), where=spread > 1e-12 * (weight @ payoffs**2))
+        terms = [np.ones((len(masks), 1)), masks]
+        if order == 1:
+            terms.append(masks[:, first] & masks[:, second])
+        basis = np.linalg.qr(np.hstack(terms) * root_weight)[0]
+        weighted = payoffs * root_weight
+        squared_residuals = (weighted - basis @ (basis.T @ weighted)) ** 2
+        if n_distinct < 2**n_players:  # a fit to a sample flatters itself, by each point's leverage
+            squared_residuals /= np.maximum(1 - (basis**2).sum(1, keepdims=True), 0.05)
+        left = squared_residuals.sum(0) - noise
+        shares[order] = np.divide(left, variance, out=np.zeros(len(left)), where=varies)
     return shares.clip(0, 1)

@@ -1,76 +1,123 @@
-"""One design's estimate: a weighted regression for each stratum, as matrices that serve every state."""
+"""From the payoffs of one design to an estimate, by one weighted regression per stratum.
+
+The Shapley values are the slopes of a regression of v(S) on the players in S, weighted by the Shapley kernel
+(Lundberg and Lee 2017, Theorem 2). Their sum is known exactly, so only φ − mean(φ) is estimated here, and
+`Estimate.adding_up_to` restores the rest. For a pair (S, S̄) on row r, with d players, the regression is
+
+    y = (payoff(S, r) − payoff(S̄, r)) / 2 − (|S|/d − 1/2) · total(r)    on    x = 1_S − |S|/d,
+
+where total(r) = payoff(all, r) − payoff(none, r). In an additive game y = x · φ exactly. Taking the difference
+within a pair also removes every interaction of two players, so only higher ones leave residuals.
+
+With weights w that are scaled so that E[Σ w x xᵀ] is the identity on centred vectors, and G = Σ w x xᵀ:
+
+    slopes      β = Σ_i a_i y_i,  with  a_i = G⁻¹ w_i x_i
+    leverage    h_i = x_i · a_i
+    residual    e_i = y_i − x_i · β
+
+On drawn coalitions β has a bias of order 1/pairs, which averaging over strata would not remove. The plain sum
+Σ w_i x_i y_i has no bias but far more variance. So the fit is used only as a control variate for that sum, and for
+each pair it is the fit that leaves this pair out, whose residual is e_i / (1 − h_i). That comes to
+
+    estimate    β + Σ_i u_i (h_i w_i x_i − c_i a_i) e_i / (1 − h_i),
+
+where c_i is the pair's share of the expected G, and u_i is `Design.unsampled_share`, because a size that is
+enumerated causes no bias. Each error replicate is Σ ± a_i e_i / √(1 − h_i) over its own pairs.
+
+None of these matrices depends on the state. They are computed once per design, and then serve all states.
+"""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.shapley.design import REPLICATES, Design
+from rlshap.shapley.design import Design
+from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.games import Game
+from rlshap.shapley.tuning import TUNING
+
+MOST_LEVERAGE = 0.99
 
 
 class Regression:
-    """Estimates φ − mean(φ), the part of the Shapley values that efficiency leaves open.
-
-    For a pair (S, S̄) on row r, y = (payoff(S) − payoff(S̄)) / 2 − (|S|/d − 1/2) · gap(r) is regressed on
-    1_S − |S|/d with the Shapley kernel as weights (Lundberg and Lee 2017, Theorem 2). On drawn coalitions
-    a regression has a bias of order 1/pairs, which more strata do not average out. It is removed by
-    using the fit only as a control variate for each pair, with that pair left out.
-
-    Calling it gives a *stack* (state, 1 + REPLICATES, player, output): the estimate, then error replicates.
-    A replicate adds up the signed influence of some pairs' residuals, so the squares of all replicates
-    add up to the variance, and any linear map of a stack carries its errors along, correlations included.
-    """
+    """Calling it with the indices of some states evaluates the design for them, and estimates φ − mean(φ)."""
 
     def __init__(self, game: Game, design: Design) -> None:
-        self.game, self.pairs, self.shape = game, design.rows.size, design.rows.shape
-        masks, rows, players = design.masks.reshape(-1, game.players), design.rows.ravel(), game.players
-        self.play = game.prepare(np.concatenate([masks, ~masks]), np.tile(rows, 2))
+        self.game = game
+        self.n_pairs = design.n_pairs
+        n_players = game.n_players
+        masks = design.masks.reshape(-1, n_players)
+        rows = design.rows.ravel()
+        self._payoffs = game.payoff_function(np.concatenate([masks, ~masks]), np.tile(rows, 2))
+        is_used = np.bincount(rows) > 0
+        self._used_rows = np.flatnonzero(is_used)
+        self._used_row_of_pair = self._tensor(is_used.cumsum()[rows] - 1)
 
-        def put(array: np.ndarray) -> Tensor:
-            return torch.as_tensor(array, device=game.device, dtype=game.dtype if array.dtype.kind != "i" else None)
-
-        drawn = np.bincount(rows) > 0
-        self.rows, self.row_of_pair = np.flatnonzero(drawn), put(drawn.cumsum()[rows] - 1)
+        # Arrays are (stratum, pair, player) here, or broadcast to that. The letters are those of the equations above.
         size = design.masks[0].sum(1, keepdims=True)
-        spread = design.kernel[:, None] * size * (players - size) / players  # of the expected Gram matrix
-        centred = put(design.masks) - put(size / players)
-        weighted = centred * put(design.kernel[:, None] * (players - 1) / spread.sum())  # now it is the identity
-        # Adding the constant direction, which no centred mask has, makes the Gram matrix invertible.
-        solve = weighted @ torch.linalg.inv(centred.mT @ weighted + 1 / players)
-        leverage = (solve * centred).sum(2, keepdim=True).clamp_(max=0.99)
-        debias = (weighted * leverage - solve * put(spread / spread.sum())) * (
-            put(design.chance[:, None]) / (1 - leverage)
-        )
-        mass = put(design.mass[:, None, None])
-        influence = solve * (mass * put(design.sign[..., None]) / (1 - leverage).sqrt())
-        members, filled = _by_replicate(design.replicate.ravel())
-        self.members = put(members)
-        self.tilt, self.centred, self.solve = (
-            put(np.tile(1 - 2 * size / players, (len(mass), 1))[..., None]),
-            centred,
-            solve.mT,
-        )
-        self.influence = (influence.flatten(0, 1)[self.members] * put(filled[..., None])).mT
-        self.mass, self.debias = mass.view(-1), (debias * mass).flatten(0, 1).T
-        self.sizes = None if game.stratified else put((size == np.arange(1, (players + 1) // 2)).astype(float))
+        gram_trace = design.kernel_weight[:, None] * size * (n_players - size) / n_players
+        x = self._tensor(design.masks) - self._tensor(size / n_players)
+        wx = x * self._tensor(design.kernel_weight[:, None] * (n_players - 1) / gram_trace.sum())
+        # No centred x has a part along the constant vector. Adding that direction makes G invertible.
+        a = wx @ torch.linalg.inv(x.mT @ wx + 1 / n_players)
+        h = (a * x).sum(2, keepdim=True).clamp_(max=MOST_LEVERAGE)
+        c = self._tensor(gram_trace / gram_trace.sum())
+        u = self._tensor(design.unsampled_share[:, None])
+        mass = self._tensor(design.stratum_mass[:, None, None])
 
-    def __call__(self, states: np.ndarray) -> Tensor:
-        payoffs = self.play(states).transpose(0, 1)
-        y = self.game.gaps(states, self.rows).transpose(0, 1).index_select(0, self.row_of_pair).mul_(self.tilt)
-        y = y.add_(payoffs[: self.pairs]).sub_(payoffs[self.pairs :]).reshape(*self.shape, -1)
-        if self.sizes is not None:  # what depends on the size alone, as in a fragile return, favours no player
-            y -= self.sizes @ ((self.sizes / self.sizes.sum(0)).T @ (y - self.centred @ (self.solve @ y)))
-        slopes = self.solve @ y
-        residuals = y.baddbmm_(self.centred, slopes, alpha=-1).flatten(0, 1)
-        values = torch.tensordot(self.mass, slopes, 1).addmm_(self.debias, residuals)
-        errors = self.influence @ residuals.index_select(0, self.members.view(-1)).unflatten(0, self.members.shape)
-        return torch.cat([values[None], errors]).mul_(0.5).unflatten(2, (len(states), -1)).permute(2, 0, 1, 3)
+        self._x = x
+        self._slope_weights = a.mT
+        self._stratum_mass = mass.view(-1)
+        self._total_factor = self._tensor(np.tile(1 - 2 * size / n_players, (len(mass), 1)))
+        self._bias_correction = ((wx * h - a * c) * (u / (1 - h)) * mass).flatten(0, 1).T
+
+        signed_influence = a * (mass * self._tensor(design.sign[..., None]) / (1 - h).sqrt())
+        members, is_real = _pairs_by_replicate(design.replicate.ravel())
+        self._replicate_members = self._tensor(members)
+        self._replicate_weights = (
+            signed_influence.flatten(0, 1)[self._replicate_members] * self._tensor(is_real[..., None])
+        ).mT
+        self._size_indicators = None
+        if not game.stratified:
+            self._size_indicators = self._tensor(size == np.arange(1, (n_players + 1) // 2))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        """Indices stay integers. Everything else gets the game's float type."""
+        dtype = None if array.dtype.kind == "i" else self.game.dtype
+        return torch.as_tensor(array, device=self.game.device, dtype=dtype)
+
+    def __call__(self, states: np.ndarray) -> Estimate:
+        # All states and outputs are columns of one matrix. Operations are in place, to save copies.
+        y = self._responses(states)
+        slopes = self._slope_weights @ y
+        residuals = y.baddbmm_(self._x, slopes, alpha=-1).flatten(0, 1)
+        values = torch.tensordot(self._stratum_mass, slopes, 1).addmm_(self._bias_correction, residuals)
+        members = self._replicate_members
+        errors = self._replicate_weights @ residuals.index_select(0, members.view(-1)).unflatten(0, members.shape)
+
+        # `_responses` gives 2y. The columns become (state, output) again, with the states first.
+        values = values.mul_(0.5).unflatten(1, (len(states), -1)).permute(1, 0, 2)
+        errors = errors.mul_(0.5).unflatten(2, (len(states), -1)).permute(2, 0, 1, 3)
+        return Estimate(values, errors)
+
+    def _responses(self, states: np.ndarray) -> Tensor:
+        """2y, with the shape (stratum, pair, state × output)."""
+        payoffs = self._payoffs(states).transpose(0, 1)
+        totals = self.game.row_totals(states, self._used_rows).transpose(0, 1).index_select(0, self._used_row_of_pair)
+        y = totals.mul_(self._total_factor[..., None]).add_(payoffs[: self.n_pairs]).sub_(payoffs[self.n_pairs :])
+        y = y.reshape(*self._x.shape[:2], -1)
+        if (indicators := self._size_indicators) is not None:
+            # In a fragile return, much depends on the coalition's size alone. That favours no player, so each
+            # size's mean residual is taken out.
+            residuals = y - self._x @ (self._slope_weights @ y)
+            y -= indicators @ ((indicators / indicators.sum(0)).T @ residuals)
+        return y
 
 
-def _by_replicate(replicate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each replicate's pairs, padded to equal length, and which entries are not padding."""
-    counts = np.bincount(replicate, minlength=REPLICATES)
-    filled = np.arange(counts.max()) < counts[:, None]
-    members = np.zeros(filled.shape, int)
-    members[filled] = np.argsort(replicate.astype(np.uint8), kind="stable")
-    return members, filled
+def _pairs_by_replicate(replicate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of each replicate, padded to equal length (replicate, member), and which entries are not padding."""
+    counts = np.bincount(replicate, minlength=TUNING.replicates)
+    is_real = np.arange(counts.max()) < counts[:, None]
+    members = np.zeros(is_real.shape, int)
+    members[is_real] = np.argsort(replicate.astype(np.uint8), kind="stable")  # uint8 gets NumPy's radix sort
+    return members, is_real

@@ -1,117 +1,144 @@
-"""Sharing work between states whose errors are alike.
+"""Splitting each state's game into a combination of other states' games and a remainder with little variance.
 
-On one design, similar states make nearly the same error. So each state's game is split into a weighted
-sum of a few earlier states' games (its parents) and a rest, its *innovation*. Shapley values are linear,
-so the split is exact whatever the weights; but innovations are quiet, and only the few states that many
-others build on need large budgets.
+When the same design is evaluated for similar states, their estimates make nearly the same error. So the states are
+put in an order, and the game of each is written as a weighted sum of a few earlier ones, its neighbours, plus a
+remainder, its innovation:
+
+    innovation_i = game_i − Σ_j slope_ij · game_j,    over the neighbours j of i.
+
+The slopes come from regressing the state's errors on its neighbours' errors, so an innovation's estimate has a far
+smaller variance than the state's own. Shapley values are linear in the game, so this identity holds for them too,
+whatever the slopes are: poor slopes cost time, but cause no bias. In matrix form, innovations = L · states, where L
+is lower triangular with ones on its diagonal, and states = L⁻¹ · innovations.
+
+Only the few early states, which many others build on, then need large budgets. The construction is that of
+Vecchia's approximation for Gaussian processes.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlshap.execution.resources import Spread
-from rlshap.shapley.budgets import plan_budgets
+from rlshap.execution.resources import ParallelMap
+from rlshap.shapley.budgets import optimal_sizes
+from rlshap.shapley.estimate import Estimate
+from rlshap.shapley.tuning import TUNING
 
-MOST_PARENTS = 32
-SAMPLES_PER_PARENT = 32  # weights are fitted on the errors that they then cancel, so they must be few
-RIDGE = 0.01
-REORDERINGS = 2
-BLOCK = 256  # states that a thread takes at a time
+STATES_PER_TASK = 256
 
 
 @dataclass(frozen=True)
-class Lineage:
-    """States in `order`. Innovation i is Σ `weights[i]` · the states `family[i]`: state i, then its parents.
-
-    Both count positions in that order. `join` maps innovations back to states.
-    """
+class Decomposition:
+    """The matrix L and its inverse. All indices here, other than those in `order`, are positions in `order`."""
 
     order: np.ndarray
-    family: np.ndarray
-    weights: Tensor
-    join: Tensor
+    """The state at each position."""
+    terms: np.ndarray
+    """(innovation, term): the innovation's own position, and then those of its neighbours."""
+    coefficients: Tensor
+    """(innovation, term): 1, and then minus the slopes. An unused term has the own position and the coefficient 0."""
+    inverse: Tensor
+    """L⁻¹, as (position, innovation)."""
 
-    def cast(self, innovations: np.ndarray) -> np.ndarray:
-        """The states that must play for these innovations."""
-        return np.flatnonzero(np.bincount(self.family[innovations].ravel()))
+    def positions_needed(self, innovations: np.ndarray) -> np.ndarray:
+        """The positions, sorted, for which a design must be evaluated to estimate these innovations."""
+        return np.flatnonzero(np.bincount(self.terms[innovations].ravel()))
 
-    def complete(self, cast: np.ndarray) -> np.ndarray:
-        """The innovations whose whole family is among these states."""
-        return cast[np.isin(self.family[cast], cast).all(1)]
+    def innovations_covered(self, positions: np.ndarray) -> np.ndarray:
+        """The innovations whose terms are all among these positions."""
+        return positions[np.isin(self.terms[positions], positions).all(1)]
 
-    def split(self, stack: Tensor, cast: np.ndarray, wanted: np.ndarray) -> Tensor:
-        """The `wanted` innovations from the stack of the states `cast`, which is sorted and holds their families."""
-        members = torch.as_tensor(np.searchsorted(cast, self.family[wanted]), device=stack.device)
-        sums = torch.nn.functional.embedding_bag(
-            members, stack.flatten(1), per_sample_weights=self.weights[wanted], mode="sum"
-        )
-        return sums.unflatten(1, stack.shape[1:])
+    def innovations(self, estimate: Estimate, positions: np.ndarray, wanted: np.ndarray) -> Estimate:
+        """The `wanted` innovations, from one design's estimate for the sorted `positions`, which must cover them."""
+        terms = torch.as_tensor(np.searchsorted(positions, self.terms[wanted]), device=self.inverse.device)
+
+        def sparse_product(dense: Tensor) -> Tensor:
+            weights = self.coefficients[wanted]
+            return torch.nn.functional.embedding_bag(terms, dense, per_sample_weights=weights, mode="sum")
+
+        return estimate.combine_states(sparse_product)
 
 
-def trace_lineage(gram: Tensor, samples: int, reorder: bool, spread: Spread) -> Lineage:
-    """From the covariance of the states' errors, seen on `samples` numbers.
+class _Fit(NamedTuple):
+    decomposition: Decomposition
+    innovation_variance: Tensor
 
-    States are first ordered coarse to fine. A parent must play whatever its children play, so
-    `reorder` then sorts the states by their budgets, which saves a fifth of the queries.
+
+def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap, *, sort_by_budget: bool) -> Decomposition:
+    """From the covariance (state, state) of the states' errors, which was measured on `n_samples` numbers.
+
+    The states are first ordered from coarse to fine. A neighbour must be evaluated on every design that those who
+    build on it are, so it is best if it needs a large budget anyway. `sort_by_budget` therefore reorders the states
+    by the budgets that they would get, and fits again.
     """
-    square = gram.diagonal()
-    distance = (square[:, None] + square).sub_(gram, alpha=2)
-    parents = min(MOST_PARENTS, len(gram), 1 + samples // SAMPLES_PER_PARENT)
-    lineage, noise = _fit(
-        gram, distance, _farthest_first(distance.cpu().numpy(), square.cpu().numpy()), parents, spread
-    )
-    score = np.zeros(len(gram))
-    for _ in range(REORDERINGS if reorder else 0):
-        budgets = plan_budgets(lineage.join.square(), noise, torch.full_like(noise, 0.01), torch.ones_like(noise))
-        score[lineage.order] += budgets.log().cpu().numpy()
-        lineage, noise = _fit(gram, distance, np.argsort(-score, kind="stable"), parents, spread)
-    return lineage
+    variance = covariance.diagonal()
+    distance = (variance[:, None] + variance).sub_(covariance, alpha=2)  # the variance of two states' difference
+    n_neighbours = min(TUNING.most_neighbours, len(covariance), 1 + n_samples // TUNING.samples_per_neighbour)
+    order = _farthest_first(distance.cpu().numpy(), variance.cpu().numpy())
+    fit = _fit(covariance, distance, order, n_neighbours, parallel_map)
+    log_budget = np.zeros(len(covariance))
+    for _ in range(TUNING.reorderings if sort_by_budget else 0):
+        decomposition, noise = fit
+        sizes = optimal_sizes(
+            decomposition.inverse.square(), noise, torch.full_like(noise, 0.01), torch.ones_like(noise)
+        )
+        log_budget[decomposition.order] += sizes.log().cpu().numpy()
+        fit = _fit(covariance, distance, np.argsort(-log_budget, kind="stable"), n_neighbours, parallel_map)
+    return fit.decomposition
 
 
-def _fit(gram: Tensor, distance: Tensor, order: np.ndarray, most: int, spread: Spread) -> tuple[Lineage, Tensor]:
-    """Regress each state's errors on those of its nearest elders. Also gives what variance is left."""
-    index = torch.as_tensor(order, device=gram.device)
-    place = index.argsort()
-
-    def regress(own: Tensor) -> tuple[Tensor, ...]:
-        elders = distance.index_select(0, own[:, 0]).masked_fill_(place >= place[own], torch.inf)
-        nearness, parents = elders.topk(most, largest=False)
-        real = nearness.isfinite()
-        parents = torch.where(real, parents, own)
-        between = gram.take(len(gram) * parents[:, :, None] + parents[:, None]) * (real[:, :, None] & real[:, None])
-        ridge = RIDGE * nearness[:, :1].nan_to_num(posinf=1).abs() + 1e-5 * gram.diagonal()[parents] + 1e-30
-        shared = gram[own, parents].double() * real
-        slopes = torch.linalg.solve(between.double() + torch.diag_embed(ridge), shared)
-        noise = gram[own, own][:, 0] - (slopes * (shared + ridge * slopes)).sum(1)
-        return place[torch.cat([own, parents], 1)], slopes, noise
-
-    family, slopes, noise = map(torch.cat, zip(*spread(regress, index[:, None].split(BLOCK)), strict=True))
-    weights = torch.nn.functional.pad(-slopes.to(gram.dtype), (1, 0), value=1)
-    join = _inverse(torch.zeros_like(gram).scatter_add_(1, family, weights), spread)
-    return Lineage(order, family.cpu().numpy(), weights, join), noise.clamp(min=0).to(gram.dtype)
+def _farthest_first(distance: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Each next state is the one that would have the most variance left after subtracting one earlier state."""
+    order = np.empty(len(variance), int)
+    variance_left = variance.copy()
+    for position in range(len(order)):
+        state = variance_left.argmax()
+        order[position] = state
+        np.minimum(variance_left, distance[state], out=variance_left)
+        variance_left[state] = -np.inf
+    return order
 
 
-def _inverse(lower: Tensor, spread: Spread) -> Tensor:
-    """Of a unit triangular matrix, without the entries so small that they would slow every product."""
+def _fit(covariance: Tensor, distance: Tensor, order: np.ndarray, n_neighbours: int, parallel_map: ParallelMap) -> _Fit:
+    """Regress the errors of each state on those of the nearest states that come before it in `order`."""
+    states_in_order = torch.as_tensor(order, device=covariance.device)
+    position_of = states_in_order.argsort()
+
+    def regress(states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        own = states[:, None]
+        to_earlier = distance.index_select(0, states).masked_fill_(position_of >= position_of[own], torch.inf)
+        nearest, neighbours = to_earlier.topk(n_neighbours, largest=False)
+        exists = nearest.isfinite()  # the first states have fewer states before them
+        neighbours = torch.where(exists, neighbours, own)
+
+        among_neighbours = covariance.take(len(covariance) * neighbours[:, :, None] + neighbours[:, None])
+        among_neighbours = among_neighbours * (exists[:, :, None] & exists[:, None])
+        with_neighbours = covariance[own, neighbours].double() * exists
+        ridge = TUNING.ridge * nearest[:, :1].nan_to_num(posinf=1).abs()
+        ridge = ridge + 1e-5 * covariance.diagonal()[neighbours] + 1e-30  # against rounding in float32
+        slopes = torch.linalg.solve(among_neighbours.double() + torch.diag_embed(ridge), with_neighbours)
+        variance_left = covariance[states, states] - (slopes * (with_neighbours + ridge * slopes)).sum(1)
+        return position_of[torch.cat([own, neighbours], 1)], slopes, variance_left
+
+    chunks = parallel_map(regress, states_in_order.split(STATES_PER_TASK))
+    terms, slopes, variance_left = map(torch.cat, zip(*chunks, strict=True))
+    coefficients = torch.nn.functional.pad(-slopes.to(covariance.dtype), (1, 0), value=1)
+    lower = torch.zeros_like(covariance).scatter_add_(1, terms, coefficients)
+    decomposition = Decomposition(order, terms.cpu().numpy(), coefficients, _inverse(lower, parallel_map))
+    return _Fit(decomposition, variance_left.clamp(min=0).to(covariance.dtype))
+
+
+def _inverse(lower: Tensor, parallel_map: ParallelMap) -> Tensor:
+    """Of a unit lower triangular matrix. Tiny entries are set to zero, because subnormal floats slow every product."""
     inverse = torch.eye(len(lower), dtype=lower.dtype, device=lower.device)
 
-    def solve(start: int) -> None:
-        block = inverse[start:, start : start + BLOCK]
-        solved = torch.linalg.solve_triangular(lower[start:, start:], block, upper=False, unitriangular=True)
-        block.copy_(torch.nn.functional.hardshrink(solved, 1e-15))
+    def solve_columns(start: int) -> None:
+        columns = inverse[start:, start : start + STATES_PER_TASK]
+        solved = torch.linalg.solve_triangular(lower[start:, start:], columns, upper=False, unitriangular=True)
+        columns.copy_(torch.nn.functional.hardshrink(solved, 1e-15))
 
-    list(spread(solve, range(0, len(lower), BLOCK)))
+    list(parallel_map(solve_columns, range(0, len(lower), STATES_PER_TASK)))
     return inverse
-
-
-def _farthest_first(distance: np.ndarray, square: np.ndarray) -> np.ndarray:
-    """Each next state is the one worst represented by those before it, or by no state at all."""
-    order, gap = np.empty(len(square), int), square.copy()
-    for position in range(len(order)):
-        order[position] = pick = gap.argmax()
-        np.minimum(gap, distance[pick], out=gap)
-        gap[pick] = -np.inf
-    return order

@@ -1,28 +1,34 @@
 """What an agent's outputs mean as actions."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from rlshap.errors import RlshapError, check_count
 
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+ActionKind = Literal["continuous", "discrete", "multidiscrete", "multibinary"]
+
 
 @dataclass(frozen=True)
 class Actions:
-    """Continuous actions within bounds, or choices: one among `sizes[i]` scores for each action i.
+    """An action space, flattened: each action lies between its `low` and its `high`.
 
-    A MultiBinary action has one score, and is on where that is positive.
+    A policy gives one output per continuous action. For a discrete action i it gives `sizes[i]` scores, of which
+    the highest is chosen. A MultiBinary action has one score, and is on where that is positive.
     """
 
-    kind: str  # continuous, discrete, multidiscrete or multibinary
+    kind: ActionKind
     shape: tuple[int, ...]
     low: np.ndarray
     high: np.ndarray
     sizes: tuple[int, ...] = ()
 
     @classmethod
-    def of_space(cls, space: Any) -> "Actions":
+    def of_space(cls, space: "Space") -> "Actions":
         from gymnasium import spaces
 
         shape = tuple(space.shape or ())
@@ -30,25 +36,28 @@ class Actions:
             return cls("continuous", shape, space.low.ravel(), space.high.ravel())
         if isinstance(space, spaces.MultiBinary):
             return cls("multibinary", shape, np.zeros(shape, int).ravel(), np.ones(shape, int).ravel())
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            single = isinstance(space, spaces.Discrete)
-            sizes, start = (
-                np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec),
-                np.ravel(space.start),
-            )
-            return cls(
-                "discrete" if single else "multidiscrete", shape, start, start + sizes - 1, tuple(sizes.tolist())
-            )
+        if isinstance(space, spaces.Discrete):
+            return cls._choices("discrete", shape, np.ravel(space.n), np.ravel(space.start))
+        if isinstance(space, spaces.MultiDiscrete):
+            return cls._choices("multidiscrete", shape, space.nvec.ravel(), space.start.ravel())
         raise RlshapError(f"{type(space).__name__} actions are not supported. Wrap them into a Box or a MultiDiscrete.")
+
+    @classmethod
+    def _choices(cls, kind: ActionKind, shape: tuple[int, ...], sizes: np.ndarray, start: np.ndarray) -> "Actions":
+        return cls(kind, shape, start, start + sizes - 1, tuple(sizes.tolist()))
 
     @classmethod
     def choice(cls, count: int) -> "Actions":
         check_count("discrete", count, 2)
-        return cls("discrete", (), np.zeros(1, int), np.array([count - 1]), (count,))
+        return cls._choices("discrete", (), np.array([count]), np.zeros(1, int))
 
     @classmethod
     def unbounded(cls, count: int) -> "Actions":
         return cls("continuous", (count,), np.full(count, -np.inf), np.full(count, np.inf))
+
+    def counted_from_zero(self) -> "Actions":
+        """The same choices, numbered from zero whatever the space's `start` says."""
+        return replace(self, low=np.zeros_like(self.low), high=self.high - self.low) if self.sizes else self
 
     @property
     def count(self) -> int:
@@ -65,6 +74,7 @@ class Actions:
 
     @property
     def blocks(self) -> list[slice]:
+        """Where the scores of each discrete action lie among the outputs."""
         ends = np.cumsum(self.sizes, dtype=int).tolist()
         return [slice(end - size, end) for size, end in zip(self.sizes, ends, strict=True)]
 
@@ -72,32 +82,46 @@ class Actions:
         return tuple(f"a{index}" for index in range(self.count))
 
     def output_names(self) -> tuple[str, ...]:
-        if self.kind == "discrete":
-            return tuple(f"action {int(self.low[0]) + choice}" for choice in range(self.sizes[0]))
-        choices = [
-            f"a{i} is {int(self.low[i]) + choice}" for i, size in enumerate(self.sizes) for choice in range(size)
-        ]
-        return tuple(choices) or self.names()
+        if not self.sizes:
+            return self.names()
+        prefixes = ["action"] if self.kind == "discrete" else [f"{name} is" for name in self.names()]
+        return tuple(
+            f"{prefix} {choice}"
+            for prefix, low, high in zip(prefixes, self.low, self.high, strict=True)
+            for choice in range(low, high + 1)
+        )
 
     def decide(self, outputs: np.ndarray) -> np.ndarray:
-        """The actions (row, action) that a deterministic policy's outputs stand for."""
-        if self.continuous:
-            whole = self.low.dtype.kind in "iu" and (outputs == outputs.round()).all()
-            return outputs.astype(self.low.dtype) if whole else outputs
+        """The actions (row, action) that the outputs (row, output) stand for."""
         if self.kind == "multibinary":
             return (outputs > 0).astype(int)
-        return np.stack([outputs[:, block].argmax(1) for block in self.blocks], axis=1) + self.low
+        if self.sizes:
+            return np.stack([outputs[:, block].argmax(1) for block in self.blocks], axis=1) + self.low
+        if self.low.dtype.kind in "iu" and (outputs == outputs.round()).all():
+            return outputs.astype(self.low.dtype)
+        return outputs
 
-    def noise(self, rng: np.random.Generator) -> np.ndarray:
-        """Added to logits before `decide`, this samples from them; for continuous actions it is N(0, 1)."""
-        draw = rng.standard_normal if self.continuous else rng.logistic if self.kind == "multibinary" else rng.gumbel
-        return draw(size=self.outputs)
+    def sampling_noise(self, rng: np.random.Generator) -> np.ndarray:
+        """Standard normal noise for continuous actions. For others, noise that makes `decide` sample from logits."""
+        if self.continuous:
+            return rng.standard_normal(self.outputs)
+        if self.kind == "multibinary":
+            return rng.logistic(size=self.outputs)
+        return rng.gumbel(size=self.outputs)
 
-    def at_random(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Outputs (step, output) of a policy that acts uniformly at random."""
+    def random_outputs(self, rng: np.random.Generator, steps: int) -> np.ndarray:
+        """Outputs (step, output) of a policy that acts uniformly at random. An unbounded action is normal."""
         normal = rng.standard_normal((steps, self.outputs))
         if not self.continuous:
             return normal
         bounded = np.isfinite(self.low) & np.isfinite(self.high)
         uniform = rng.uniform(np.where(bounded, self.low, 0), np.where(bounded, self.high, 1), normal.shape)
         return np.where(bounded, uniform, normal.clip(self.low, self.high)).astype(self.low.dtype)
+
+    def idle_outputs(self, no_op: int | None) -> np.ndarray | None:
+        """The outputs that do nothing, or None if there are none. `no_op` is a discrete choice known to do nothing."""
+        if self.kind == "discrete" and no_op is not None:
+            return np.eye(self.outputs)[no_op]
+        if self.sizes or (self.low > 0).any() or (self.high < 0).any():
+            return None
+        return np.zeros(self.outputs, self.low.dtype)

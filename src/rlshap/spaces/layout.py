@@ -5,77 +5,133 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.errors import RlshapError
+
+if TYPE_CHECKING:
+    from gymnasium import Space
 
 MOST_INPUTS = 2**20
+LEAST_IMAGE_SIZE = 1025  # a smaller array of two or more dimensions is a matrix, unless it is uint8 with channels
+
+KeyPath = tuple[str | int, ...]
+"""Leads to one array of an observation: through Dicts by key, and through Tuples by index."""
+Observation = Any
+"""An array or a tensor, or a dict or tuple of observations. A batch has one more leading axis in each array."""
+Names = Sequence[str] | str
+"""A list of names, or one string of names separated by commas."""
 
 
 @dataclass(frozen=True)
 class Part:
-    """One array of an observation. `path` leads to it through Dicts (keys) and Tuples (indices)."""
+    """One array of an observation. `dtype` is None where only data, and no space, has shown it."""
 
-    path: tuple[str | int, ...]
+    path: KeyPath
     shape: tuple[int, ...]
-    integer: bool = False
-    image: bool = False
+    dtype: np.dtype | None = None
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
+    def integer(self) -> bool:
+        return self.dtype is not None and self.dtype.kind in "iub"
+
+    @property
+    def image(self) -> bool:
+        if len(self.shape) == 3 and self.dtype == np.uint8:
+            return True
+        return len(self.shape) >= 2 and self.size >= LEAST_IMAGE_SIZE
+
+    @property
     def key(self) -> str:
-        return (
-            ".".join(map(str, self.path))
-            if self.path and isinstance(self.path[0], str)
-            else "x" + ".".join(map(str, self.path))
-        )
+        dotted = ".".join(map(str, self.path))
+        return dotted if self.path and isinstance(self.path[0], str) else f"x{dotted}"
 
     def names(self) -> list[str]:
         if self.size == 1 and self.path:
             return [self.key]
         if len(self.shape) <= 1 and not self.path:
             return [f"x{index}" for index in range(self.size)]
-        return [f"{self.key}[{','.join(map(str, index))}]" for index in np.ndindex(self.shape)]
+        key = self.key
+        return [f"{key}[{','.join(map(str, index))}]" for index in np.ndindex(self.shape)]
 
-    def pick(self, observation: Any) -> Any:
+    def pick(self, observation: Observation) -> Any:
         for step in self.path:
             observation = observation[step]
         return observation
 
+    def cast(self, values: np.ndarray) -> np.ndarray:
+        """The values in the dtype that the environment gives them in."""
+        if self.dtype is None:
+            return values
+        return (values.round() if self.integer else values).astype(self.dtype, copy=False)
+
+    def flattened(self, batch: np.ndarray) -> np.ndarray | None:
+        """A batch of this part, or a single one, as (row, input). None if its shape is not this part's."""
+        for leading in (1, 0):
+            shape = batch.shape[leading:]
+            if batch.ndim >= leading and (_squeezed(shape) == _squeezed(self.shape) or shape == (self.size,)):
+                return batch.reshape(-1, self.size)
+            if axes := channel_move(shape, self.shape):
+                return batch.reshape(-1, *shape).transpose(0, *np.add(axes, 1)).reshape(-1, self.size)
+        return None
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
+
+
+def channel_move(source: tuple[int, ...], target: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The transposition that gives an image of shape `source` the shape `target` by moving its channels.
+
+    The channels go from the last axis to the first, or back. None if neither move fits.
+    """
+    if len(source) != 3 or source == target:
+        return None
+    for axes in ((2, 0, 1), (1, 2, 0)):
+        if tuple(source[axis] for axis in axes) == target:
+            return axes
+    return None
+
 
 @dataclass(frozen=True)
 class Layout:
-    """The parts of an observation, and for each input its name and, where known, its sensor and joint."""
+    """The parts of an observation, and the name of each input. An input is one number of the flattened observation.
+
+    `sensors` gives each input's name without its time lag, where frames are stacked, and `joints` each input's
+    joint, for a MuJoCo robot. `named` says that the names mean something, so a log's header is matched with them.
+    """
 
     parts: tuple[Part, ...]
     names: tuple[str, ...]
     sensors: tuple[str, ...] | None = None
     joints: tuple[str, ...] | None = None
-    named: bool = False  # the names mean something, so a log's header is matched against them
+    named: bool = False
 
     @classmethod
     def of(cls, parts: Sequence[Part]) -> "Layout":
-        if (width := sum(part.size for part in parts)) > MOST_INPUTS:
+        width = sum(part.size for part in parts)
+        if width > MOST_INPUTS:
             raise RlshapError(f"The observation has {width:,} entries; the limit is {MOST_INPUTS:,}. Shrink it.")
         return cls(tuple(parts), tuple(name for part in parts for name in part.names()))
 
     @classmethod
-    def of_space(cls, space: Any) -> "Layout":
-        return cls.of(list(_parts(space, ())))
+    def of_space(cls, space: "Space") -> "Layout":
+        return cls.of(list(parts_of(space)))
 
     @classmethod
-    def of_batch(cls, batch: Any) -> "Layout":
-        """The layout that a batch of observations shows by its shapes alone."""
+    def of_batch(cls, batch: Observation) -> "Layout":
+        """The layout that a batch of observations shows by itself."""
         if isinstance(batch, Mapping):
-            return cls.of([Part((key,), _numbers(value).shape[1:]) for key, value in batch.items()])
-        array = _numbers(batch)
-        shape = array.shape[1:] if array.ndim > 1 else array.shape
-        return cls.of([Part((), shape, image=len(shape) >= 2 and math.prod(shape) > 1024)])
+            return cls.of([_part_of_batch((key,), values) for key, values in batch.items()])
+        if as_floats(batch).ndim < 2:  # a single observation
+            batch = as_floats(batch)[None]
+        return cls.of([_part_of_batch((), batch)])
 
     @property
     def width(self) -> int:
@@ -83,109 +139,191 @@ class Layout:
 
     @cached_property
     def slices(self) -> list[slice]:
+        """Where each part lies in a row."""
         ends = np.cumsum([part.size for part in self.parts]).tolist()
         return [slice(end - part.size, end) for part, end in zip(self.parts, ends, strict=True)]
 
     @cached_property
     def is_flat(self) -> bool:
-        return len(self.parts) == 1 and not self.parts[0].path and len(self.parts[0].shape) == 1
+        return not self.is_nested and len(self.parts[0].shape) == 1
+
+    @property
+    def is_nested(self) -> bool:
+        return bool(self.parts[0].path)
+
+    @property
+    def has_image(self) -> bool:
+        return any(part.image for part in self.parts)
 
     @property
     def integer(self) -> np.ndarray:
+        """For each input, whether its space holds whole numbers."""
         return np.repeat([part.integer for part in self.parts], [part.size for part in self.parts])
 
-    def row(self, observation: Any) -> np.ndarray:
-        """One observation from the environment."""
-        return observation if self.is_flat else np.concatenate([np.ravel(p.pick(observation)) for p in self.parts])
+    @property
+    def row_dtype(self) -> np.dtype:
+        """The smallest float type that holds every part exactly."""
+        return np.result_type(np.float32, *(np.dtype(part.dtype) for part in self.parts))
 
-    def rows(self, batch: Any, what: str = "observations") -> np.ndarray:
-        """A batch in the observation's own structure, or already flat, as floats (row, input)."""
+    def row(self, observation: Observation) -> np.ndarray:
+        """One observation from the environment, flattened."""
+        if self.is_flat:
+            return observation
+        return np.concatenate([np.asarray(part.pick(observation), part.dtype).ravel() for part in self.parts])
+
+    def rows(self, batch: Observation, what: str = "observations") -> np.ndarray:
+        """A batch as floats (row, input). It may have the observation's structure, or be flat already.
+
+        An image whose channels are on the other side is transposed.
+        """
         if isinstance(batch, list) and batch and isinstance(batch[0], Mapping):
             batch = {key: [item[key] for item in batch] for key in batch[0]}
-        if self.parts[0].path and isinstance(batch, Mapping | tuple):
-            try:
-                return np.hstack([_numbers(part.pick(batch)).reshape(-1, part.size) for part in self.parts])
-            except (LookupError, ValueError) as error:
-                wanted = ", ".join(f"{part.key} {part.shape}" for part in self.parts)
-                raise RlshapError(f"The {what} do not have the agent's parts. Give batches of: {wanted}.") from error
-        array = _numbers(batch)
-        shapes = [(self.width,), *([self.parts[0].shape] if len(self.parts) == 1 else [])]
-        if array.size and array.shape not in shapes and array.shape[1:] not in shapes:
+        if self.is_nested and isinstance(batch, Mapping | tuple):
+            return self._nested_rows(batch, what)
+        array = as_floats(batch)
+        whole = Part((), (self.width,)) if len(self.parts) > 1 else self.parts[0]
+        rows = whole.flattened(array) if array.size else array.reshape(0, self.width)
+        if rows is None:
             raise RlshapError(
                 f"The {what} have shape {array.shape}, but the agent takes {self.width} inputs. "
-                f"Give an array of shape (rows, {', '.join(map(str, shapes[-1] or shapes[0]))})."
+                f"Give an array of shape (rows, {', '.join(map(str, whole.shape or (1,)))})."
             )
-        return array.reshape(-1, self.width)
+        return rows
 
-    def structure(self, rows: Any) -> Any:
-        """The inverse of `rows`, for NumPy arrays and tensors alike."""
+    def _nested_rows(self, batch: Observation, what: str) -> np.ndarray:
+        with_shapes = ", ".join(f"{part.key} {part.shape}" for part in self.parts)
+        mismatch = RlshapError(f"The {what} do not have the agent's parts. Give batches of: {with_shapes}.")
+        blocks: list[np.ndarray] = []
+        for part in self.parts:
+            try:
+                block = part.flattened(as_floats(part.pick(batch)))
+            except (LookupError, TypeError) as error:
+                raise mismatch from error
+            if block is None or (blocks and len(block) != len(blocks[0])):
+                raise mismatch
+            blocks.append(block)
+        return np.hstack(blocks)
+
+    def pieces(self, rows: Any) -> list[Any]:
+        """Each part of a batch of rows in its own shape, for NumPy arrays and tensors alike."""
         if self.is_flat:
-            return rows
-        pieces = [rows[:, where].reshape(-1, *part.shape) for part, where in zip(self.parts, self.slices, strict=True)]
-        if isinstance(rows, np.ndarray):  # a Discrete part may serve as an index
-            pieces = [
-                x.astype(int) if p.integer and not p.image else x for p, x in zip(self.parts, pieces, strict=True)
-            ]
+            return [rows]
+        return [rows[:, where].reshape(-1, *part.shape) for part, where in zip(self.parts, self.slices, strict=True)]
+
+    def nest(self, pieces: Sequence[Any]) -> Observation:
+        """One array per part, put into the observation's dicts and tuples."""
         return _nest([(part.path, piece) for part, piece in zip(self.parts, pieces, strict=True)])
 
-    def renamed(self, names: Sequence[str]) -> "Layout":
+    def structure(self, rows: np.ndarray) -> Observation:
+        """The inverse of `rows`: a batch with the structure and the dtypes that the environment gives."""
+        return self.nest([part.cast(piece) for part, piece in zip(self.parts, self.pieces(rows), strict=True)])
+
+    def single(self, row: np.ndarray) -> Observation:
+        """One row as the observation that the environment would give."""
+        pieces = self.pieces(row[None])
+        return self.nest([part.cast(piece)[0] for part, piece in zip(self.parts, pieces, strict=True)])
+
+    def renamed(self, names: Names | Mapping[str, str]) -> "Layout":
+        """With one name per input, or with some names changed by a mapping or by entries "old=new"."""
+        if isinstance(names, Mapping):
+            new_names = self._mapped_names(names)
+        elif is_renaming(names):
+            new_names = self._mapped_names(dict(_old_and_new(entry) for entry in split_names(names)))
+        elif len(self.parts) > 1:
+            new_names = self._keys_kept_in_place(checked_names(names, self.width, "feature"))
+        else:
+            new_names = split_names(names)
+        return self.with_names(new_names)
+
+    def with_names(self, names: Sequence[str]) -> "Layout":
+        """With exactly these names, in this order."""
         return replace(self, names=checked_names(names, self.width, "feature"), named=True)
 
-    def stacked(self, frames: int, order: str, sensors: Sequence[str] | None) -> "Layout":
-        """Declare the inputs to be `frames` readings of each sensor, oldest first."""
-        check_count("frames", frames)
-        check_choice("frame_order", order, ("time", "sensor"))
-        if self.width % frames:
-            raise RlshapError(f"{self.width} inputs are not {frames} frames of equal size. Check `frames`.")
-        count = self.width // frames
-        named = checked_names([f"x{index}" for index in range(count)] if sensors is None else sensors, count, "sensor")
-        cells = [(lag, sensor) for lag in reversed(range(frames)) for sensor in range(count)]
-        if order == "sensor":
-            cells.sort(key=lambda cell: cell[1])
-        names = tuple(lagged(named[sensor], lag) for lag, sensor in cells)
-        return replace(self, names=names, sensors=tuple(named[s] for _, s in cells), named=sensors is not None)
+    def _mapped_names(self, mapping: Mapping[str, str]) -> list[str]:
+        for old in mapping:
+            if old not in self.names:
+                raise RlshapError(f"There is no input {old!r} to rename. The inputs are: {some_names(self.names)}.")
+        return [mapping.get(name, name) for name in self.names]
+
+    def _keys_kept_in_place(self, given: Sequence[str]) -> list[str]:
+        """Gymnasium sorts a Dict's keys, so a name that spells a key goes to that key wherever it was listed."""
+        spelling = {name.casefold(): name for name in given}
+        matched = [spelling.get(name.casefold()) for name in self.names]
+        others = iter(name for name in given if name not in matched)
+        return [name or next(others) for name in matched]
 
 
-def lagged(sensor: str, lag: int) -> str:
-    return f"{sensor} t-{lag}" if lag else f"{sensor} t"
+def some_names(names: Sequence[str]) -> str:
+    """The start of a list of names, for a message."""
+    return ", ".join(names if len(names) <= 30 else [*names[:30], "..."])
 
 
-def checked_names(names: Sequence[str], count: int, kind: str) -> tuple[str, ...]:
-    given = tuple(map(str, names.split(",") if isinstance(names, str) else names))
-    given = tuple(name.strip() for name in given)
+def split_names(names: Names) -> list[str]:
+    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+
+
+def is_renaming(names: Names) -> bool:
+    """Whether the names are entries "old=new"."""
+    return all("=" in name[1:] for name in split_names(names))
+
+
+def _old_and_new(entry: str) -> tuple[str, str]:
+    old, _, new = entry.partition("=")
+    return old.strip(), new.strip()
+
+
+def checked_names(names: Names, count: int, kind: str) -> tuple[str, ...]:
+    given = split_names(names)
     if len(given) != count:
         raise RlshapError(f"{len(given)} {kind} names were given for {count} {kind}s. Give one name for each.")
-    if repeated := [name for name, times in Counter(given).items() if times > 1 or not name]:
-        raise RlshapError(f"The {kind} name {repeated[0]!r} is empty or repeated. Give each {kind} its own name.")
-    return given
+    for name, times in Counter(given).items():
+        if times > 1 or not name:
+            raise RlshapError(f"The {kind} name {name!r} is empty or repeated. Give each {kind} its own name.")
+    return tuple(given)
 
 
-def _numbers(values: Any) -> np.ndarray:
-    """Floats: float32 stays, and integers become float64 so that they truncate nothing."""
+def as_array(values: Any) -> np.ndarray:
+    """An array from anything like one, torch tensors included."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+
+
+def as_floats(values: Any) -> np.ndarray:
+    """float32 stays, and so does everything that it holds exactly. The rest becomes float64."""
     try:
-        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-        return array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+        array = as_array(values)
+        exact_in_float32 = array.dtype == np.float32 or (array.dtype == np.uint8 and array.ndim > 2)
+        return array.astype(np.float32 if exact_in_float32 else np.float64, copy=False)
     except (TypeError, ValueError) as error:
-        raise RlshapError(f"The observations are not an array of numbers ({error}). Give one row a step.") from error
+        raise RlshapError(f"The observations are not an array of numbers ({error}). Give one row per step.") from error
 
 
-def _parts(space: Any, path: tuple[str | int, ...]) -> Iterator[Part]:
+def _part_of_batch(path: KeyPath, batch: Any) -> Part:
+    """Only an image keeps its dtype. Other whole numbers may be mixed with fractions from the background."""
+    shape = as_floats(batch).shape[1:]
+    is_image = len(shape) >= 2 and as_array(batch).dtype == np.uint8
+    return Part(path, shape, np.dtype(np.uint8) if is_image else None)
+
+
+def parts_of(space: "Space", path: KeyPath = ()) -> Iterator[Part]:
     from gymnasium import spaces
 
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, inner in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _parts(inner, (*path, key))
+    if isinstance(space, spaces.Dict):
+        for key, inner in space.spaces.items():
+            yield from parts_of(inner, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, inner in enumerate(space.spaces):
+            yield from parts_of(inner, (*path, index))
     elif isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        shape = tuple(map(int, space.shape or ()))
-        image = len(shape) >= 2 and (math.prod(shape) > 1024 or (len(shape) == 3 and space.dtype == np.uint8))
-        yield Part(path, shape, np.dtype(space.dtype).kind in "iub", image)
+        yield Part(path, tuple(map(int, space.shape or ())), np.dtype(space.dtype))
     else:
         raise RlshapError(f"{type(space).__name__} observations have no fixed features. Wrap them into a Box.")
 
 
-def _nest(leaves: list[tuple[tuple[str | int, ...], Any]]) -> Any:
-    if not leaves[0][0]:
-        return leaves[0][1]
-    heads = dict.fromkeys(path[0] for path, _ in leaves)
-    nested = {head: _nest([(path[1:], leaf) for path, leaf in leaves if path[0] == head]) for head in heads}
-    return tuple(nested.values()) if isinstance(leaves[0][0][0], int) else nested
+def _nest(leaves: list[tuple[KeyPath, Any]]) -> Observation:
+    first_path, first_leaf = leaves[0]
+    if not first_path:
+        return first_leaf
+    nested = {}
+    for head in dict.fromkeys(path[0] for path, _ in leaves):
+        nested[head] = _nest([(path[1:], leaf) for path, leaf in leaves if path[0] == head])
+    return tuple(nested.values()) if isinstance(first_path[0], int) else nested

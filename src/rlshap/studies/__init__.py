@@ -1,1 +1,1 @@
-"""One module a question. A study takes its inputs as arguments and returns a Dataset."""
+"""One module per question. A study takes its inputs as arguments and returns a Dataset; it neither writes nor draws."""

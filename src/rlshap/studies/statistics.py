@@ -1,37 +1,84 @@
-"""Intervals that several studies need. All are 95% intervals."""
+"""Confidence intervals that several studies need. Episodes are on the last axis, and the level is 95% by default."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from numpy.typing import ArrayLike
+from scipy import special
+
+ALPHA = 0.05
 
 
-def t_quantile(samples: float) -> float:
-    return float(stdtrit(max(samples - 1, 1), 0.975))
+class Interval(NamedTuple):
+    estimate: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def as_variables(self, name: str, dims: str | tuple[str, ...] = ()) -> dict[str, tuple]:
+        return {name: (dims, self.estimate), f"{name}_low": (dims, self.low), f"{name}_high": (dims, self.high)}
 
 
-def mean_interval(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Mean, low and high over the last axis."""
-    count, mean = values.shape[-1], values.mean(-1)
-    half = t_quantile(count) * values.std(-1, ddof=1) / np.sqrt(count) if count > 1 else np.nan
-    return mean, mean - half, mean + half
+def t_quantile(n_samples: float, alpha: float = ALPHA) -> float:
+    return float(special.stdtrit(max(n_samples - 1, 1), 1 - alpha / 2))
 
 
-def share_interval(
-    blinded: np.ndarray, full: np.ndarray, random: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The share of the return above random play that is kept, from episodes on the same seeds (last axis).
+def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
+    """Student's interval, with the side of the longer tail lengthened by the Cornish–Fisher term for skewness.
 
-    The interval is the delta method's for a ratio of paired means.
+    Returns are often skewed: most episodes go well and a few end early. Student's interval alone then misses
+    the mean far more often on the side of those few.
     """
-    lead = full - random
-    span = lead.mean() or np.nan
-    share = (blinded - random).mean(-1) / span
-    return mean_interval(share[..., None] + (blinded - random - share[..., None] * lead) / span)
+    count = values.shape[-1]
+    mean = values.mean(-1)
+    if count < 2:
+        return Interval(mean, mean * np.nan, mean * np.nan)
+    deviations = values - mean[..., None]
+    std = values.std(-1)
+    skewness = np.divide((deviations**3).mean(-1), std**3, out=np.zeros_like(mean), where=std > 0)
+    quantile = t_quantile(count, alpha)
+    correction = skewness * (2 * special.ndtri(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
+    stderr = std / np.sqrt(count - 1)
+    return Interval(
+        mean,
+        mean - (quantile - np.minimum(correction, 0)) * stderr,
+        mean + (quantile + np.maximum(correction, 0)) * stderr,
+    )
 
 
-def with_interval(name: str, dims: str | tuple[str, ...], interval: tuple) -> dict[str, tuple]:
-    return {f"{name}{suffix}": (dims, values) for suffix, values in zip(("", "_low", "_high"), interval, strict=True)}
+def ratio_interval(numerator: np.ndarray, denominator: np.ndarray, alpha: float = ALPHA) -> Interval:
+    """For the ratio of two means over the same episodes, by the delta method."""
+    scale = denominator.mean() or np.nan
+    ratio = numerator.mean(-1, keepdims=True) / scale
+    return mean_interval(ratio + (numerator - ratio * denominator) / scale, alpha)
 
 
-def ranks(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, with ties averaged."""
-    return (np.sign(values[..., None] - values[..., None, :]).sum(-1) + values.shape[-1] + 1) / 2
+def unseen_rate(n_episodes: int, alpha: float = ALPHA) -> float:
+    """How frequent a kind of episode can be, and still be missed by so many episodes with probability `alpha`."""
+    return 1 - alpha ** (1 / n_episodes)
+
+
+def allowing_for_unseen(interval: Interval, rate: float, worst: ArrayLike, best: ArrayLike) -> Interval:
+    """Widen an interval to hold what the mean would be if a share `rate` of the episodes were at `worst` or `best`.
+
+    A sample's spread says nothing of a failure that is not in the sample. Without this, episodes that all go
+    equally well would give an interval of zero width.
+    """
+    estimate, low, high = interval
+    return Interval(
+        estimate,
+        np.minimum(low, estimate + rate * (worst - estimate)),
+        np.maximum(high, estimate + rate * (best - estimate)),
+    )
+
+
+def kept_interval(blinded: np.ndarray, full: np.ndarray, random: np.ndarray, alpha: float = ALPHA) -> Interval:
+    """The share of the return above random play that is kept, (blinded − random) / (full − random)."""
+    interval = ratio_interval(blinded - random, full - random, alpha)
+    return allowing_for_unseen(interval, unseen_rate(len(full), alpha), worst=0, best=1)
+
+
+def rate_upper_bound(n_events: int, n_episodes: int) -> float:
+    """The upper end of Clopper and Pearson's interval for a rate."""
+    if n_events >= n_episodes:
+        return 1.0
+    return float(special.betaincinv(n_events + 1, n_episodes - n_events, 1 - ALPHA / 2))

@@ -1,221 +1,215 @@
 """An SB3 checkpoint, its statistics and its environment, fitted together into an Agent."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from gymnasium import spaces
 
 from rlshap.agent import Actor, Agent, Training
 from rlshap.errors import RlshapError
 from rlshap.execution.hashing import fingerprint
-from rlshap.loaders.sb3.checkpoints import Checkpoint, Normaliser
-from rlshap.loaders.sb3.heads import Head, memory_size
+from rlshap.loaders.sb3.checkpoints import Checkpoint
+from rlshap.loaders.sb3.contact_forces import NO_INPUTS, fix_contacts, remove_inputs
+from rlshap.loaders.sb3.heads import Head, HeadKind, Network
+from rlshap.loaders.sb3.normaliser import InputStatistics, Normaliser, last_row
+from rlshap.loaders.sb3.stacking import with_frame_stack
 from rlshap.runtime.functions import Function, agree
 from rlshap.runtime.modules import TorchFunction
-from rlshap.simulators.environments import EnvMaker
-from rlshap.simulators.names import describe
-from rlshap.simulators.wrappers import FrameStack
+from rlshap.simulators.base import Environment, Interface
+from rlshap.simulators.gym import GymEnvironment
 from rlshap.spaces.actions import Actions
-from rlshap.spaces.layout import Layout
+from rlshap.spaces.layout import Layout, channel_move
 
-ANT_CONTACTS = np.arange(27, 111)
-ON_POLICY = ("PPO", "A2C", "TRPO", "ARS", "MaskablePPO", "RecurrentPPO")
+DETERMINISTIC = ("TD3", "DDPG", "ARS", "DQN", "QR-DQN")
+VERIFIED_ROWS = 16
+OTHER_STATISTICS = (
+    "The VecNormalize statistics do not fit this checkpoint's inputs. They belong to another agent: name the right "
+    "file with --vecnormalize (vecnormalize=)."
+)
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """An environment that gives the network's inputs. Its input i is the checkpoint's input `columns[i]`."""
+
+    env: Environment | None
+    interface: Interface
+    columns: np.ndarray
+    muted: np.ndarray
+    notes: tuple[str, ...] = ()
 
 
 def sb3_agent(
+    name: str,
     checkpoint: Checkpoint,
     normaliser: Normaliser | None,
-    maker: EnvMaker | None,
+    env: Environment | None,
     *,
-    name: str,
     frames: int | None,
-    normalised: bool | None,
+    named_env: str,
 ) -> Agent:
-    """`frames` is the size of a VecFrameStack; `normalised` is what the Zoo's files say, if anything."""
-    policy, notes = checkpoint.policy, list[str]()
-    actions = Actions.of_space(policy.action_space)
-    layout, output_names = Layout.of_space(policy.observation_space), None
-    stored = _stored_rows(layout, checkpoint, normaliser)
-    if maker is not None:
-        maker, dropped = _fit_environment(maker, policy, stored, frames, notes)
-        with maker() as env:
-            _check_spaces(maker, env, policy, len(dropped))
-            saved, (layout, output_names) = layout, describe(env, actions.outputs)
-        if len(dropped):
-            _fold_inputs(policy, dropped, stored)
-            stored = {key: np.delete(row, dropped) for key, row in stored.items()}
-        elif saved.parts != layout.parts:  # Dict keys in another order, or a transposed image
-            stored = (
-                {}
-                if saved.parts[0].image
-                else {key: layout.rows(saved.structure(row[None]))[0] for key, row in stored.items()}
-            )
-
-    frozen = (stored["mean"], 1 / stored["spread"], stored["clip"]) if "mean" in stored else None
-    masked = checkpoint.algorithm == "MaskablePPO"
-    if masked and actions.kind == "multibinary":
-        raise RlshapError(
-            "MaskablePPO with MultiBinary actions is not supported. Pass a callable that gives its logits."
-        )
-
-    def head(kind: str) -> Function:
-        return TorchFunction(Head(kind, policy, layout, frozen, masked))
-
-    stochastic = checkpoint.algorithm not in ("TD3", "DDPG", "ARS", "DQN", "QR-DQN")
-    decisive = head("action" if actions.continuous else "legal_score")
-    sample = None if not stochastic else head("sample") if actions.continuous else decisive
-    memory = memory_size(policy)
-    actor = Actor(layout, actions, decisive, masked, memory, head("remember") if memory else None, sample)
-    if actions.continuous:
-        targets = {"action": decisive}
-    elif stochastic:
-        targets = {"probability": head("probability"), "logit": head("score")}
-    else:
-        targets = {"score" if checkpoint.algorithm == "ARS" else "q": decisive}
-    if checkpoint.algorithm != "ARS" and not memory:
-        targets["value"] = head("value")
-    _verify(actor, Head("action", policy, layout, frozen, masked), stored)
-
-    lost = "" if normaliser else _proof_of_normaliser(checkpoint, normalised)
-    training = Training(
-        checkpoint.returns, stored.get("input"), stored.get("raw"), stored.get("mean"), stored.get("spread"), lost
-    )
-    digest = fingerprint(checkpoint.sha256, frozen) if frozen else checkpoint.sha256
-    names = output_names or actions.output_names()
-    return Agent(
-        name, checkpoint.algorithm, digest, actor, targets, names, maker, training=training, notes=tuple(notes)
-    )
-
-
-def _stored_rows(layout: Layout, checkpoint: Checkpoint, normaliser: Normaliser | None) -> dict[str, np.ndarray]:
-    """The last observation and the statistics, as flat rows of the network's inputs."""
-    rows = {}
-    for key, batch in (("input", checkpoint.last_input), ("raw", checkpoint.last_raw)):
-        try:
-            rows[key] = layout.rows(batch)[0] if batch is not None else None
-        except (RlshapError, IndexError):  # stored before frames were stacked: it is only a clue
-            rows[key] = None
+    """`frames` is the size of a VecFrameStack. `named_env` is the id before a retired one was replaced."""
+    saved = Layout.of_space(checkpoint.policy.observation_space)
+    statistics = None
     if normaliser and normaliser.mean:
-        clips = {key: np.full(mean.shape, normaliser.clip) for key, mean in normaliser.mean.items()}
-        for key, table, neutral in (
-            ("mean", normaliser.mean, 0),
-            ("spread", normaliser.spread, 1),
-            ("clip", clips, np.inf),
-        ):
-            rows[key] = np.concatenate([_spread_over(part, table, neutral) for part in layout.parts])
-    return {key: row for key, row in rows.items() if row is not None}
+        statistics = normaliser.by_input(saved)
+        if statistics is None:
+            raise RlshapError(OTHER_STATISTICS)
+    if env is None:
+        interface = Interface(saved, Actions.of_space(checkpoint.policy.action_space))
+        fitted = _Fitted(None, interface, np.arange(saved.width), NO_INPUTS)
+    else:
+        fitted = _fit_environment(env, checkpoint, saved, normaliser, frames, named_env)
 
+    def in_env_order(row: np.ndarray | None) -> np.ndarray | None:
+        return None if row is None else row[fitted.columns]
 
-def _spread_over(part: Any, table: dict[str | None, np.ndarray], neutral: float) -> np.ndarray:
-    values = table.get(part.path[0] if part.path else None)
-    if values is None and part.path and None not in table:
-        return np.full(part.size, neutral, float)
-    if values is None or values.shape[:-1] != part.shape[:-1] or part.size % values.size:
-        raise RlshapError(
-            f"The VecNormalize statistics do not fit this checkpoint, whose inputs have shape {part.shape}. "
-            "They belong to another agent: name the right file with --vecnormalize (vecnormalize=)."
-        )
-    return np.tile(values, part.size // values.size).ravel()  # once for each stacked frame
+    if statistics is not None:
+        statistics = InputStatistics(*(row[fitted.columns] for row in statistics))
+    network = Network(
+        checkpoint.policy,
+        fitted.interface.layout,
+        _with_muted(statistics, fitted),
+        masked=checkpoint.algorithm == "MaskablePPO",
+        reward_scale=normaliser.reward_scale if normaliser else 1.0,
+    )
+    actor, targets = _actor_and_targets(network, checkpoint.algorithm)
+    _verify(actor, network)
+    training = Training(
+        returns=checkpoint.returns,
+        last_input=in_env_order(last_row(saved, checkpoint.last_input)),
+        last_raw=in_env_order(last_row(saved, checkpoint.last_raw)),
+    )
+    if statistics is not None and network.statistics is not None:
+        normalised_std = np.where(np.isfinite(statistics.clip), network.statistics.std, np.inf)
+        training = replace(training, mean=statistics.mean, std=normalised_std)
+    unchanged = network.statistics is None and network.reward_scale == 1
+    return Agent(
+        name,
+        checkpoint.algorithm,
+        checkpoint.sha256 if unchanged else fingerprint(checkpoint.sha256, network.statistics, network.reward_scale),
+        actor,
+        targets,
+        fitted.interface.output_names or actor.actions.output_names(),
+        fitted.env,
+        fitted.interface.no_op,
+        training=training,
+        notes=fitted.notes,
+    )
 
 
 def _fit_environment(
-    maker: EnvMaker, policy: Any, stored: dict[str, np.ndarray], frames: int | None, notes: list[str]
-) -> tuple[EnvMaker, np.ndarray]:
-    """Add frame stacking or Ant's contact forces, and give the inputs that the environment lacks."""
-    with maker() as env:
-        shape, robot = env.observation_space.shape or (0,), type(env.unwrapped).__name__
-    wanted, dropped = policy.observation_space.shape or (0,), np.arange(0)
-    if frames and np.prod(wanted) == frames * np.prod(shape) > np.prod(shape):
-        padding = stored["mean"].reshape(wanted)[..., : shape[-1]] if "mean" in stored else None
-        maker = replace(maker, wrappers=(*maker.wrappers, (FrameStack, {"frames": frames, "padding": padding})))
-    elif robot == "AntEnv" and wanted[0] - shape[0] == len(ANT_CONTACTS):
-        if _never_moved(stored, ANT_CONTACTS):
-            dropped = ANT_CONTACTS
-            notes.append("84 contact inputs were always zero in training; they are held at zero.")
-        elif maker.source == "Ant-v4":
-            maker = replace(maker, kwargs={**maker.kwargs, "use_contact_forces": True})
-            notes.append("The agent was trained with contact forces, so Ant-v4 runs with use_contact_forces=True.")
-    elif robot == "HumanoidEnv" and wanted == shape and shape[0] >= 376 and "mean" in stored:
-        contacts = np.arange(292, 376)
-        if _never_moved(stored, contacts):
-            stored["spread"][contacts] = np.inf
-            notes.append("84 contact inputs were always zero in training; the agent is kept from seeing them.")
-    return maker, dropped
+    env: Environment,
+    checkpoint: Checkpoint,
+    saved: Layout,
+    normaliser: Normaliser | None,
+    frames: int | None,
+    named_env: str,
+) -> _Fitted:
+    """Add what training had around the environment, and check that the spaces then match."""
+    missing = muted = NO_INPUTS
+    notes: tuple[str, ...] = ()
+    if isinstance(env, GymEnvironment):
+        if frames and frames > 1:
+            env = with_frame_stack(env, saved, frames, normaliser)
+        statistics = normaliser.by_input(saved) if normaliser and normaliser.mean else None
+        fix = fix_contacts(env, checkpoint, saved, statistics, named_env)
+        env, missing, muted, notes = fix.env, fix.missing, fix.muted, fix.notes
+    interface = env.interface()
+    if len(missing):
+        remove_inputs(checkpoint.policy, missing)
+        columns = np.delete(np.arange(saved.width), missing)
+    else:
+        _check_observations(env.label, saved, interface.layout)
+        positions = saved.nest(saved.pieces(np.arange(saved.width, dtype=float)[None]))
+        columns = interface.layout.rows(positions)[0].astype(int)
+    _check_actions(env.label, checkpoint.policy.action_space, interface.actions)
+    if normaliser and not frames:
+        for part in saved.parts:
+            if (mean := normaliser.mean_of(part)) is not None and mean.size != part.size:
+                raise RlshapError(f"{OTHER_STATISTICS} If they are of one frame of a stack, pass --frames (frames=).")
+    return _Fitted(env, interface, columns, muted, notes)
 
 
-def _never_moved(stored: dict[str, np.ndarray], columns: np.ndarray) -> bool:
-    if "spread" in stored:
-        return bool((stored["spread"][columns] < 1e-3).all())
-    return not stored.get("raw", stored.get("input", np.zeros(columns[-1] + 1)))[columns].any()
-
-
-def _fold_inputs(policy: Any, columns: np.ndarray, stored: dict[str, np.ndarray]) -> None:
-    """Take inputs that are always zero out of the first layers, and into their biases."""
-    space = policy.observation_space
-    zeros = -stored["mean"] / stored["spread"] if "mean" in stored else np.zeros(space.shape)
-    for layer in policy.modules():
-        first = (space.shape[0], space.shape[0] + policy.action_space.shape[0])  # of the actor, of a critic
-        if isinstance(layer, torch.nn.Linear) and layer.in_features in first:
-            shift = layer.weight[:, columns] @ torch.tensor(zeros[columns], dtype=torch.float32)
-            kept = layer.weight[:, np.delete(np.arange(layer.in_features), columns)].contiguous()
-            layer.bias = torch.nn.Parameter(shift if layer.bias is None else shift + layer.bias, requires_grad=False)
-            layer.weight = torch.nn.Parameter(kept, requires_grad=False)
-    policy.observation_space = spaces.Box(
-        np.delete(space.low, columns), np.delete(space.high, columns), dtype=space.dtype
+def _check_observations(label: str, saved: Layout, given: Layout) -> None:
+    wanted = {part.key: part.shape for part in saved.parts}
+    found = {part.key: part.shape for part in given.parts}
+    if wanted.keys() == found.keys() and all(
+        found[key] == shape or channel_move(found[key], shape) for key, shape in wanted.items()
+    ):
+        return
+    shapes = f" ({wanted} against {found})" if saved.width == given.width else ""
+    message = (
+        f"The agent takes {saved.width} inputs, but {label} gives {given.width}{shapes}. "
+        "Name the environment, the version and the wrappers that it was trained on."
     )
+    if saved.width > given.width and saved.width % given.width == 0:
+        message += f" If frames were stacked, pass --frames {saved.width // given.width} (frames=)."
+    raise RlshapError(message)
 
 
-def _check_spaces(maker: EnvMaker, env: Any, policy: Any, dropped: int) -> None:
-    saved, live = Layout.of_space(policy.observation_space), Layout.of_space(env.observation_space)
-
-    def shapes(layout: Layout) -> dict[Any, tuple[int, ...]]:
-        return {part.path: tuple(sorted(part.shape)) if part.image else part.shape for part in layout.parts}
-
-    if shapes(saved) != shapes(live) and not dropped:
-        stacked = saved.width > live.width and saved.width % live.width == 0
-        hint = f" If frames were stacked, pass --frames {saved.width // live.width} (frames=)." if stacked else ""
-        detail = f" ({shapes(saved)} against {shapes(live)})" if saved.width == live.width else ""
+def _check_actions(label: str, space: object, given: Actions) -> None:
+    wanted = Actions.of_space(space).counted_from_zero()  # type: ignore[arg-type]
+    given = given.counted_from_zero()
+    same_kind = (wanted.kind, wanted.count) == (given.kind, given.count)
+    if not same_kind or not np.allclose([wanted.low, wanted.high], [given.low, given.high]):
         raise RlshapError(
-            f"The agent takes {saved.width} inputs, but {maker.label} gives {live.width}{detail}. "
-            "Name the environment, "
-            f"version and wrappers that it was trained on.{hint}"
-        )
-    ours, theirs = Actions.of_space(policy.action_space), Actions.of_space(env.action_space)
-    if (ours.kind, ours.outputs) != (theirs.kind, theirs.outputs) or not np.allclose(
-        [ours.low, ours.high], [theirs.low, theirs.high]
-    ):
-        raise RlshapError(
-            f"The agent's actions are {policy.action_space}, but {maker.label} takes {env.action_space}. "
-            "Name the environment and wrappers that it was trained on."
+            f"The agent's actions are {space}, but {label} takes {given.kind} actions from {given.low} to "
+            f"{given.high}. Name the environment and the wrappers that it was trained on."
         )
 
 
-def _verify(actor: Actor, head: Head, stored: dict[str, np.ndarray]) -> None:
-    """Compare with the policy's own `predict`, which a subclass may have changed, then tune."""
-    layout, rng = actor.layout, np.random.default_rng(0)
-    spread = np.nan_to_num(stored.get("spread", 1), posinf=1)
-    rows = stored.get("mean", 0) + spread * rng.standard_normal((16, layout.width))
-    rows = np.where(layout.integer, 0, rows).astype(np.float32)
-    full = np.hstack([rows, np.ones((16, head.masks)), np.zeros((16, head.memory))]).astype(np.float32)
-    inputs = head.inputs(torch.from_numpy(full))
-    inputs = {key: part.numpy() for key, part in inputs.items()} if isinstance(inputs, dict) else inputs.numpy()
-    expected = head.policy.predict(inputs, deterministic=True)[0].reshape(16, -1).astype(float)
-    actor.policy.tune(full)
-    if actor.remember:
-        actor.remember.tune(full)
-    if not agree(
-        actor.actions.decide(actor.outputs(full)) - (0 if actor.actions.continuous else actor.actions.low), expected
-    ):
+def _with_muted(statistics: InputStatistics | None, fitted: _Fitted) -> InputStatistics | None:
+    """An infinite standard deviation makes the network see zero, whatever the input is."""
+    if not len(fitted.muted):
+        return statistics
+    mean, std, clip = statistics or InputStatistics.neutral(len(fitted.columns))
+    return InputStatistics(mean, np.where(np.isin(fitted.columns, fitted.muted), np.inf, std), clip)
+
+
+def _actor_and_targets(network: Network, algorithm: str) -> tuple[Actor, dict[str, Function]]:
+    def head(kind: HeadKind) -> Function:
+        return TorchFunction(Head(kind, network), network.input_dtype)
+
+    actions = network.actions
+    if network.masked and actions.kind == "multibinary":
+        raise RlshapError("MaskablePPO with MultiBinary actions is not supported. Pass a function of its logits.")
+    sample: Function | None = None
+    if actions.continuous:
+        policy = head("action")
+        targets = {"action": policy}
+        if algorithm not in DETERMINISTIC:
+            sample = head("sample")
+    elif algorithm in DETERMINISTIC:
+        policy = head("score")
+        targets = {"score" if algorithm == "ARS" else "q": policy}
+    else:
+        policy = sample = head("legal_score")
+        targets = {"probability": head("probability"), "logit": head("score")}
+    if algorithm != "ARS" and not network.memory_size:
+        targets["value"] = head("value")
+    next_memory = head("next_memory") if network.memory_size else None
+    return Actor(network.layout, actions, policy, network.masked, network.memory_size, next_memory, sample), targets
+
+
+def _verify(actor: Actor, network: Network) -> None:
+    """Prepare the fast forward pass, and compare it with the policy's own `predict`, which a subclass may change."""
+    layout = actor.layout
+    observations = np.random.default_rng(0).standard_normal((VERIFIED_ROWS, layout.width))
+    if network.statistics is not None:
+        observations = network.statistics.mean + np.nan_to_num(network.statistics.std, posinf=1) * observations
+    observations = np.where(layout.integer, 0, observations)
+    context = np.ones((VERIFIED_ROWS, actor.mask_size)), np.zeros((VERIFIED_ROWS, actor.memory_size))
+    rows = np.hstack([observations, *context]).astype(network.input_dtype)
+    actor.policy.tune(rows)
+    if actor.next_memory:
+        actor.next_memory.tune(rows)
+
+    tensors = Head("action", network).observations(torch.from_numpy(rows))
+    arrays = {key: part.numpy() for key, part in tensors.items()} if layout.is_nested else tensors.numpy()
+    expected = network.policy.predict(arrays, deterministic=True)[0].reshape(VERIFIED_ROWS, -1).astype(float)
+    if not agree(actor.actions.decide(actor.outputs(rows)), expected):
         raise RlshapError(
-            f"{type(head.policy).__name__} does not act as the SB3 policy it derives from. Pass a function that "
-            "maps a batch of raw observations to its actions instead."
+            f"{type(network.policy).__name__} does not act as the SB3 policy that it derives from. Pass a function "
+            "that maps a batch of raw observations to its actions instead."
         )
-
-
-def _proof_of_normaliser(checkpoint: Checkpoint, configured: bool | None) -> str:
-    if configured is not None:
-        return "its config.yml has normalize on" * configured
-    stored = checkpoint.last_raw is not None and checkpoint.algorithm in ON_POLICY  # off-policy ones always store it
-    return "the checkpoint holds an unnormalised observation, which SB3 stores only then" * stored

@@ -1,120 +1,176 @@
-"""Finding a checkpoint's companions: RL Zoo's folder layout, the Hugging Face one, or a bare zip."""
+"""Finding the files beside a checkpoint, in RL Zoo's folder layout, in the Hugging Face one, or by name."""
 
 import ast
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from rlshap.errors import RlshapError, reading, require
+from rlshap.errors import RlshapError
+from rlshap.file_kinds import FileKind, reading
+from rlshap.loaders.sb3.pickles import Stub, stub_class, with_arrays
 
-STATISTICS = re.compile(r"vec_?norm(ali[sz]e)?", re.IGNORECASE)
-HUB_ID = re.compile(r"(hf://[\w.-]+|sb3)/[\w.-]+")
+STATISTICS_NAME = re.compile(r"vec_?norm(ali[sz]e)?", re.IGNORECASE)
+PYTHON_TAG = "tag:yaml.org,2002:python/"
 
 
 @dataclass(frozen=True)
-class ZooFiles:
-    checkpoint: Path
-    statistics: Path | None = None
+class ZooSettings:
+    """What the Zoo's files say. `config` holds the hyperparameters, among them the wrappers."""
+
     env: str | None = None
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    config: dict[str, Any] = field(default_factory=dict)
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    config: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def normalised(self) -> bool | None:
-        """Whether the configuration says that observations were normalised."""
-        if (setting := _literal(self.config.get("normalize"))) is None:
-            return None
+        """Whether observations were normalised, or None if the files do not say."""
+        setting = _literal(self.config.get("normalize"))
+        if setting is None:
+            return False if "n_timesteps" in self.config else None  # the Zoo's own files always have that key
         return bool(setting.get("norm_obs", True) if isinstance(setting, dict) else setting)
 
 
-class _Loader(yaml.SafeLoader):
-    """Safe YAML, plus the two Python tags that the Zoo writes. Any other object reads as None."""
+@dataclass(frozen=True)
+class StatisticsFile:
+    """`shared` says that other agents lie in the same folder, and that the file's name does not say whose it is."""
+
+    path: Path
+    shared: bool
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:python/object/apply:collections.OrderedDict",
-    lambda loader, node: dict(*loader.construct_sequence(node, deep=True)),  # type: ignore[arg-type]
-)
-_Loader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))  # type: ignore[arg-type]
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda loader, name, node: name)
-_Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda loader, suffix, node: None)
-
-
-def download(hub_id: str) -> Path:
-    hub = require("huggingface_hub", "hub")
-    repository = hub_id.removeprefix("hf://")
-    try:
-        return Path(hub.snapshot_download(repository, allow_patterns=["*.zip", "*.yml", "*.pkl"]))
-    except Exception as error:
-        raise RlshapError(
-            f"{hub_id} is not a path here, and the Hugging Face hub did not deliver it ({type(error).__name__}). "
-            "Check the id and the connection, or download the files and give their folder."
-        ) from error
-
-
-def locate(path: Path, *, find_statistics: bool = True) -> ZooFiles:
-    checkpoint = _checkpoint_in(path) if path.is_dir() else path
-    homes = [checkpoint.parent / checkpoint.stem, checkpoint.parent]
-    homes += [
-        found.parent
-        for found in checkpoint.parent.glob("*/args.yml")
-        if checkpoint.parent.name.startswith(found.parent.name)
-    ]
-    home = next(
-        (folder for folder in homes if (folder / "args.yml").is_file() or (folder / "config.yml").is_file()), None
-    )
-    statistics = _statistics_for(checkpoint, home or homes[0]) if find_statistics else None
-    if home is None:
-        return ZooFiles(checkpoint, statistics)
-    config, arguments = _read_yaml(home / "config.yml"), _read_yaml(home / "args.yml")
-    with reading(home / "config.yml", "RL Zoo settings"):
-        env_kwargs = dict(_literal(config.get("env_kwargs")) or {}) | dict(arguments.get("env_kwargs") or {})
-    env = arguments.get("env") if isinstance(arguments.get("env"), str) else None
-    return ZooFiles(checkpoint, statistics, env, env_kwargs | _read_yaml(home / "env_kwargs.yml"), config)
-
-
-def _checkpoint_in(folder: Path) -> Path:
+def final_checkpoints(folder: Path) -> list[Path]:
+    """The zips in a folder, without those that were saved on the way if a final one is there."""
     zips = sorted(path for path in folder.glob("*.zip") if path.name != "train_eval_metrics.zip")
-    final = [path for path in zips if path.stem != "best_model" and not path.stem.endswith("_steps")] or zips
-    if len(final) != 1:
-        found = f"several checkpoints ({', '.join(path.name for path in final[:5])})" if final else "no .zip checkpoint"
-        deeper = "" if final else next((f", such as {path}" for path in sorted(folder.glob("*/*.zip"))), "")
-        raise RlshapError(f"{folder} holds {found}. Give the path of the checkpoint itself{deeper}.")
-    return final[0]
+    return [path for path in zips if not _saved_on_the_way(path)] or zips
 
 
-def _statistics_for(checkpoint: Path, home: Path) -> Path | None:
-    """A file named after the checkpoint, as CheckpointCallback writes them, else the one with a plain name."""
-    found = sorted(
-        {p for folder in (checkpoint.parent, home) for p in folder.glob("*.pkl") if STATISTICS.search(p.stem)}
-    )
+def _saved_on_the_way(checkpoint: Path) -> bool:
+    return checkpoint.stem == "best_model" or checkpoint.stem.endswith("_steps")
 
-    def rest(path: Path) -> str:
-        return re.sub(r"[\W_]|stats", "", STATISTICS.sub("", path.stem))
 
-    matches = [p for p in found if rest(p) == rest(checkpoint)] or [p for p in found if not rest(p)]
+def checkpoint_in(folder: Path) -> Path:
+    candidates = final_checkpoints(folder)
+    if len(candidates) > 1:
+        names = ", ".join(path.name for path in candidates[:5])
+        raise RlshapError(f"{folder} holds several checkpoints ({names}). Give the path of the checkpoint itself.")
+    return candidates[0]
+
+
+def _settings_folder(checkpoint: Path) -> Path | None:
+    folder = checkpoint.parent
+    named_like_the_run = [
+        found.parent for found in folder.glob("*/args.yml") if folder.name.startswith(found.parent.name)
+    ]
+    for candidate in (folder / checkpoint.stem, folder, *named_like_the_run):
+        if (candidate / "args.yml").is_file() or (candidate / "config.yml").is_file():
+            return candidate
+    return None
+
+
+def read_settings(checkpoint: Path) -> ZooSettings:
+    folder = _settings_folder(checkpoint)
+    if folder is None:
+        return ZooSettings()
+    config = _read_yaml(folder / "config.yml")
+    arguments = _read_yaml(folder / "args.yml")
+    env_kwargs: dict[str, Any] = {}
+    for given in (config.get("env_kwargs"), arguments.get("env_kwargs"), _read_yaml(folder / "env_kwargs.yml")):
+        if not isinstance(given := _literal(given) or {}, dict):
+            raise RlshapError(f"In {folder}, env_kwargs is {given!r}. Write it as a mapping from names to values.")
+        env_kwargs |= given
+    env_kwargs.pop("render_mode", None)  # rlshap renders only for videos
+    env = arguments.get("env")
+    return ZooSettings(env if isinstance(env, str) and env else None, env_kwargs, config)
+
+
+def find_statistics(checkpoint: Path) -> StatisticsFile | None:
+    """A file named after the checkpoint, as CheckpointCallback writes them, or else one with a plain name."""
+    own_folder = _settings_folder(checkpoint) or checkpoint.parent / checkpoint.stem
+    folders = (checkpoint.parent, own_folder)
+    found = sorted({path for folder in folders for path in folder.glob("*.pkl") if STATISTICS_NAME.search(path.stem)})
+
+    def owner(path: Path) -> str:
+        return re.sub(r"[\W_]|stats", "", STATISTICS_NAME.sub("", path.stem))
+
+    named = [path for path in found if owner(path) == owner(checkpoint)]
+    matches = named or [path for path in found if not owner(path)]
     if not matches and len(list(checkpoint.parent.glob("*.zip"))) == 1:
         matches = found
+    if not matches:
+        return None
     if len({path.read_bytes() for path in matches}) > 1:
         raise RlshapError(
             f"Several statistics files could belong to {checkpoint.name}: {', '.join(map(str, matches))}. "
             "Name the right one with --vecnormalize (vecnormalize=)."
         )
-    return matches[0] if matches else None
+    agents_in_folder = [path for path in final_checkpoints(checkpoint.parent) if not _saved_on_the_way(path)]
+    is_its_own = bool(named) or matches[0].parent.name == checkpoint.stem
+    return StatisticsFile(matches[0], shared=len(agents_in_folder) > 1 and not is_its_own)
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """Safe YAML with Python's tags. Tuples, OrderedDicts and arrays are read, and any other object becomes a Stub."""
+
+
+def _python_object(loader: Any, tag: str, node: yaml.Node) -> Any:
+    kind, _, dotted_name = tag.partition(":")
+    if kind == "tuple":
+        return tuple(loader.construct_sequence(node, deep=True))
+    module, _, name = dotted_name.rpartition(".")
+    if isinstance(node, yaml.ScalarNode):
+        return stub_class(module, name)()
+    if isinstance(node, yaml.SequenceNode):
+        fields = {"args": loader.construct_sequence(node, deep=True)}
+    else:
+        fields = loader.construct_mapping(node, deep=True)
+    if dotted_name == "collections.OrderedDict":
+        return dict(*fields.get("args", ()))
+    stub = stub_class(module, name)(*fields.get("args", ()))
+    stub.state = fields.get("state")
+    return stub
+
+
+_YamlLoader.add_multi_constructor(PYTHON_TAG, _python_object)
 
 
 def _read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
-    with reading(path, "RL Zoo settings"):
-        return dict(yaml.load(path.read_bytes(), _Loader) or {})
+    with reading(path, "RL Zoo settings", FileKind.TEXT):
+        try:
+            settings = yaml.load(path.read_bytes(), _YamlLoader) or {}
+        except yaml.MarkedYAMLError as error:
+            line = f" in line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            remedy = "YAML is indented with spaces, never with tabs." if "'\\t'" in str(error) else "Mend that line."
+            raise RlshapError(f"{path} is not valid YAML{line}: {error.problem}. {remedy}") from error
+        return with_arrays(dict(settings))
+
+
+def plain(settings: Mapping[str, Any], what: str, remedy: str) -> Mapping[str, Any]:
+    """The settings, which must not hold an object that only code could make."""
+    for key, value in settings.items():
+        if stub := _first_stub(value):
+            raise RlshapError(
+                f"The Zoo's files give the {what} {key} as a Python object ({'.'.join(stub.origin)}), which rlshap "
+                f"does not build. {remedy}"
+            )
+    return settings
+
+
+def _first_stub(value: Any) -> Stub | None:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(_first_stub, value)), None)
+    return value if isinstance(value, Stub) else None
 
 
 def _literal(value: Any) -> Any:
-    """The Zoo's Python expressions, such as "dict(norm_obs=True)", parsed and never evaluated."""
+    """The Zoo's Python expressions, such as "dict(norm_obs=True)", are parsed and never evaluated."""
     if not isinstance(value, str):
         return value
     try:

@@ -1,81 +1,126 @@
-"""Does SHAP importance predict the loss of return? Table 2 of the paper, and where it fails."""
+"""Does importance predict the loss of return under blinding? This is Table 2 of the paper."""
 
 import numpy as np
 import xarray as xr
 
-from rlshap.results import aligned, result_of
-from rlshap.studies.statistics import ranks, share_interval, with_interval
+from rlshap.results import aligned, flagged, result_of
+from rlshap.studies.statistics import Interval, kept_interval, mean_interval
 
-WRECKED = 0.5  # of the return above random play
+CRITICAL = 0.5  # a feature is critical if less than this share of the return above random play is kept without it
 HURT = 0.75
-SEPARATION = 5  # between two modes, in their standard deviations; one Gaussian cut in two has 2.7
+MOSTLY = 0.8
+PREDICTIVE_R = -0.3  # the paper's weakest correlation that it counts is −0.53
+MODE_SEPARATION = 5  # in the modes' standard deviations; one Gaussian that is cut in two has 2.7
+RANK_VARIANCE = 1.06  # how much larger Fisher's variance is for ranks (Fieller, Hartley and Pearson, 1957)
 
 
 def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
     """Compare what `importance` and `blind` return.
 
-    `pearson_r`, `r_squared` and `spearman_rho` are between importance and mean blinded return, with Fisher's
-    intervals over the features. For each feature: `kept`, the share of the return above random play that is
-    left without it; `critical` if that is under half; `surprise` if SHAP ranks it in the lower half all the
-    same; `bimodal`; and `replay_seed`, that of its worst episode. `all_critical` says that every
-    feature costs over a quarter and four in five are critical; r then tells nothing.
+    Returns:
+        `pearson_r`, `r_squared` and `spearman_rho` between importance and mean blinded return, with Fisher's
+        intervals over the features that varied. For each feature: `kept`, the share of the return above random
+        play that is left without it; `critical` if that is under half; `surprise` if it is critical although it is
+        in the lower half by importance; `ended_early`, the share of its episodes that did, beside
+        `full_ended_early`; `no_better_than_idle` if the agent without it does not clearly beat doing nothing;
+        `bimodal`; `constant`; and `replay_seed`, the seed of its worst episode. `all_critical` says that every
+        feature costs over a quarter of the return and four in five are critical, in which case r tells nothing.
     """
-    ranking, blinded = result_of("importance", ranking), result_of("blind", blinded)
-    minor = (ranking["importance"] <= ranking["importance"].median()) & (ranking["best_rank"] > 1)
-    ranking = aligned(ranking.assign(minor=minor), blinded["feature"], "ranking")
-    score, returns = ranking["importance"].values, blinded["episode_return"].transpose("feature", "episode").values
+    ranking = result_of("importance", ranking)
+    blinded = result_of("blind", blinded)
+    varied = ranking.drop_sel(feature=flagged(ranking, "constant"))
+    median = varied["importance"].median() if varied.sizes["feature"] else 0
+    ranking = ranking.assign(in_lower_half=(ranking["importance"] <= median) & (ranking["best_rank"] > 1))
+    ranking = aligned(ranking, blinded["feature"], "ranking")
+    score = ranking["importance"].values
+    returns = blinded["episode_return"].transpose("feature", "episode").values
+    mean_return = returns.mean(1)
     full, random = blinded["full_return"].values, blinded["random_return"].values
-    kept = share_interval(returns, full, random)
-    mean, critical = returns.mean(1), kept[0] < WRECKED
-    pearson = _correlation(score, mean, 1)
-    ends = np.square(pearson[1:])
-    r_squared = pearson[0] ** 2, 0.0 if pearson[1] < 0 < pearson[2] else ends.min(), ends.max()
-    slope, intercept = np.polyfit(score, mean, 1) if np.ptp(score) else (np.nan, np.nan)
+    kept = kept_interval(returns, full, random)
+    critical = kept.estimate < CRITICAL
+    constant = np.isin(blinded["feature"].values, flagged(blinded, "constant"))
+    tested = ~constant
+
     by_feature = {
         "importance": score,
-        "mean_return": mean,
+        "mean_return": mean_return,
         "return_sd": returns.std(1),
         "ended_early": blinded["terminated"].mean("episode").values,
         "critical": critical,
-        "surprise": critical & ranking["minor"].values,
+        "surprise": critical & ranking["in_lower_half"].values,
         "bimodal": np.array([is_bimodal(row, abs(full.mean() - random.mean())) for row in returns]),
+        "constant": constant,
         "replay_seed": blinded["seed"].values[returns.argmin(1)],
     }
+    if "idle_return" in blinded:
+        by_feature["no_better_than_idle"] = no_better_than(returns, blinded["idle_return"].values)
+    pearson = _correlation(score[tested], mean_return[tested])
+    slope, intercept = (
+        np.polyfit(score[tested], mean_return[tested], 1) if len(set(score[tested])) > 1 else (np.nan, np.nan)
+    )
+    all_critical = tested.any() and (kept.estimate[tested] < HURT).all() and critical[tested].mean() >= MOSTLY
+    overall = {"slope": slope, "intercept": intercept, "all_critical": all_critical}
+    if "full_terminated" in blinded:
+        overall["full_ended_early"] = float(blinded["full_terminated"].mean())
     return xr.Dataset(
         {name: ("feature", values) for name, values in by_feature.items()}
-        | with_interval("kept", "feature", kept)
-        | with_interval("pearson_r", (), pearson)
-        | with_interval("r_squared", (), r_squared)
-        | with_interval("spearman_rho", (), _correlation(ranks(score), ranks(mean), 1.06))
-        | {
-            "slope": ((), slope),
-            "intercept": ((), intercept),
-            "all_critical": ((), (kept[0] < HURT).all() and critical.mean() >= 0.8),
-        },
+        | {name: ((), value) for name, value in overall.items()}
+        | kept.as_variables("kept", "feature")
+        | pearson.as_variables("pearson_r")
+        | _squared(pearson).as_variables("r_squared")
+        | _correlation(score[tested], mean_return[tested], of_ranks=True).as_variables("spearman_rho"),
         {"feature": blinded["feature"].values},
         {"paired": blinded.attrs.get("paired", 1)},
     )
 
 
-def _correlation(x: np.ndarray, y: np.ndarray, inflation: float) -> tuple:
-    """With Fisher's interval, whose variance is 1.06 times larger for ranks (Fieller and others, 1957)."""
-    if len(x) < 3 or not np.ptp(x) or not np.ptp(y):
-        return np.nan, np.nan, np.nan
-    r = np.corrcoef(x, y)[0, 1]
-    half = 1.96 * np.sqrt(inflation / (len(x) - 3)) if len(x) > 3 else np.inf
-    centre = np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
-    return r, np.tanh(centre - half), np.tanh(centre + half)
+def predicts(agreement: xr.Dataset) -> bool:
+    """The one rule for saying that importance predicts the blinded return: r is clearly negative, and not weak."""
+    clearly_negative = agreement["pearson_r_high"] < 0 and agreement["pearson_r"] <= PREDICTIVE_R
+    return bool(clearly_negative and not agreement["all_critical"])
+
+
+def no_better_than(returns: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """Whether the returns fail to beat a baseline's on the same seeds by more than their error."""
+    lead = mean_interval(returns - baseline)
+    return np.fmin(lead.low, lead.estimate) <= 0
+
+
+def _interval(*values: float) -> Interval:
+    return Interval(*map(np.array, values))
+
+
+def _correlation(x: np.ndarray, y: np.ndarray, *, of_ranks: bool = False) -> Interval:
+    from scipy import stats  # its import takes a third of a second, which `explain` need not wait for
+
+    if len(x) < 3 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return _interval(np.nan, np.nan, np.nan)
+    level = 0.95
+    if of_ranks:
+        x, y = stats.rankdata([x, y], axis=1)
+        level = 2 * stats.norm.cdf(1.96 * np.sqrt(RANK_VARIANCE)) - 1  # gives Fisher's interval that variance
+    result = stats.pearsonr(x, y)
+    return _interval(result.statistic, *result.confidence_interval(level))
+
+
+def _squared(r: Interval) -> Interval:
+    ends = np.square([r.low, r.high])
+    return _interval(float(r.estimate**2), 0.0 if r.low < 0 < r.high else ends.min(), ends.max())
 
 
 def is_bimodal(returns: np.ndarray, span: float) -> bool:
-    """Whether the best cut leaves two groups, each of a tenth or more, far apart and with a gap between."""
-    ordered, least = np.sort(returns), max(3, len(returns) // 10)
+    """Whether the best cut leaves two groups, each of a tenth or more, that are far apart with a gap between them.
+
+    `span` is the intact agent's lead over random play.
+    """
+    ordered = np.sort(returns)
+    least = max(3, len(returns) // 10)
     cuts = range(least, len(ordered) - least + 1)
     if not cuts:
         return False
     cut = min(cuts, key=lambda at: ordered[:at].var() * at + ordered[at:].var() * (len(ordered) - at))
     low, high = ordered[:cut], ordered[cut:]
     distance = high.mean() - low.mean()
-    between = (np.abs(ordered - low.mean() - distance / 2) < distance / 6).sum()
-    apart = distance > max(SEPARATION * np.sqrt((low.var() + high.var()) / 2), 0.15 * span)
-    return bool(apart and between < min(len(low), len(high)) / 4)
+    far_apart = distance > max(MODE_SEPARATION * np.sqrt((low.var() + high.var()) / 2), 0.15 * span)
+    in_middle_third = np.abs(ordered - low.mean() - distance / 2) < distance / 6
+    return bool(far_apart and in_middle_third.sum() < min(len(low), len(high)) / 4)

@@ -1,4 +1,4 @@
-"""What happens to the return without a feature? Section 5 of the paper."""
+"""What happens to the return without a feature? This is Section 5 of the paper."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,78 +6,91 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.agent import Agent
-from rlshap.errors import RlshapError, check_choice, check_seed
+from rlshap.agent import Agent, UnboundAgent
+from rlshap.errors import RlshapError
 from rlshap.execution.resources import compute
-from rlshap.rollouts.blindfolds import PROTOCOLS, blindfold_for
-from rlshap.rollouts.loop import Blindfold
-from rlshap.rollouts.play import episode_seeds, play, play_conditions, policy_name, repeats_itself
+from rlshap.execution.seeds import episode_seeds, given_seeds
+from rlshap.rollouts.play import repeats_itself
+from rlshap.rollouts.steps import Data
+from rlshap.shapley.conditional import Removal
+from rlshap.spaces.groups import Groups, GroupsLike, Members
+from rlshap.studies.closed_loop.experiment import BlindingOptions, Experiment
+from rlshap.studies.protocol import Protocol
 
 
 def blind(
-    agent: Agent,
+    agent: Agent | UnboundAgent,
     *,
-    reference: Any,
+    reference: Data,
     episodes: int = 100,
     seed: int = 0,
     seeds: Sequence[int] | None = None,
-    features: Sequence[Any] | None = None,
-    groups: Any = None,
-    removal: str = "marginal",
-    protocol: str = "default",
+    features: Sequence[Members] | str | int | None = None,
+    groups: GroupsLike = None,
+    removal: Removal = "marginal",
+    protocol: Protocol = "default",
     stochastic: bool = False,
+    ignore_checks: bool = False,
     workers: int | None = None,
 ) -> xr.Dataset:
-    """Play with one feature at a time replaced, beside the full agent and a random one, on the same seeds.
+    """Play with one feature at a time held at a constant, and compare with the intact agent on the same seeds.
 
     Args:
-        reference: Episodes or observations. A blinded feature takes its mean there, or its most frequent
-            value if it is discrete (`protocol="paper"`: its mean all the same).
-        seeds: Play these episodes, such as a `replay_seed`, in place of `episodes` drawn from `seed`.
-        features: The conditions, by default each feature alone. A list within it is blinded together.
+        reference: Episodes or observations. A blinded input is held at its mean there, or at a typical value that
+            really occurs if it is discrete.
+        episodes: How many episodes each condition plays. Their seeds are drawn from `seed`.
+        seeds: Play exactly these episode seeds instead, such as a `replay_seed`.
+        features: The conditions; by default each feature alone. The features of an inner list are blinded together.
+        groups: Inputs that count as one feature, as in `explain`.
         removal: "conditional" draws a blinded feature given the others, anew at every step.
+        protocol: "paper" holds discrete inputs at their mean too.
         stochastic: The agent samples its actions, with the same noise in every condition.
+        ignore_checks: Go on although a set-up check fails. The result records that.
 
     Returns:
-        `episode_return`, `length` and `terminated` (feature, episode); the same with the prefixes `full_`
-        and `random_` (episode); `seed(episode)`; and `held_at(feature)`, the value of each blinded single input.
+        `episode_return`, `length` and `terminated` (feature, episode). The same are given per episode with the
+        prefixes `full_` for the intact agent, `random_` for random actions, and `idle_` for doing nothing, if there
+        is such an action. `seed(episode)` replays an episode. `held_at(feature)` is the constant of a single input.
+        `constant(feature)` is true where the feature never varied, so that blinding it tested nothing.
     """
-    check_choice("protocol", protocol, PROTOCOLS)
-    for given in () if seeds is None else np.ravel(seeds).tolist() or [None]:
-        check_seed(given)
-    starts = episode_seeds(seed, episodes) if seeds is None else np.ravel(seeds).astype(np.int64)
-    fold = blindfold_for(agent, reference, groups, removal, paper=protocol == "paper")
-    names = np.array(fold.groups.names)
-    if features is None:
-        hidden = np.eye(len(names), dtype=bool)
-    else:
-        hidden = np.array(
-            [
-                fold.groups.mask(entry)
-                for entry in ([features] if isinstance(features, str | int | np.integer) else features)
-            ]
-        )
-        if not hidden.size or not hidden.any(1).all() or len(np.unique(hidden, axis=0)) < len(hidden):
-            raise RlshapError("features has an empty or a repeated condition. Give each set of features once.")
-    policy = policy_name(stochastic)
+    starts = episode_seeds(seed, episodes) if seeds is None else given_seeds(seeds)
     with compute(workers=workers):
-        played = play_conditions(
-            agent, fold, np.vstack([hidden, hidden[:1] & False]), starts, policy=policy, label="Blinding"
+        experiment = Experiment.set_up(
+            agent, reference, BlindingOptions(groups, removal, stochastic, ignore_checks, protocol)
         )
-        random = play(agent, starts, policy="random", label="Playing at random")
-    variables: dict[str, Any] = {"seed": ("episode", starts), "held_at": ("feature", _held_at(fold, hidden))}
-    for key, values in played.items():
-        variables["episode_return" if key == "return" else key] = ("feature", "episode"), values[:-1]
-        variables |= {f"full_{key}": ("episode", values[-1]), f"random_{key}": ("episode", random[key])}
-    coords = {"feature": [" + ".join(names[mask]) for mask in hidden], "episode": np.arange(len(starts))}
-    return xr.Dataset(
-        variables,
-        coords,
-        {"paired": int(repeats_itself(agent, seed)), "removal": removal, "policy": policy, "protocol": protocol},
-    )
+        hidden = _conditions(features, experiment.groups)
+        nothing_hidden = np.zeros((1, hidden.shape[1]), bool)
+        played = experiment.play_conditions(starts, np.vstack([hidden, nothing_hidden]), "Blinding")
+        baselines = {
+            "full": {key: values[-1] for key, values in played.items()},
+            "random": experiment.play_randomly(starts),
+            "idle": experiment.play_idle(starts),
+        }
+        changed_nothing = (played["return"][:-1] == played["return"][-1]).all(1)
+        paired = repeats_itself(experiment.agent)
+        constant = ~(hidden & ~experiment.constant).any(1) & (changed_nothing | (not paired))
+
+    variables: dict[str, Any] = {
+        "episode_return": (("feature", "episode"), played["return"][:-1]),
+        "length": (("feature", "episode"), played["length"][:-1]),
+        "terminated": (("feature", "episode"), played["terminated"][:-1]),
+        "seed": ("episode", starts),
+        "held_at": ("feature", experiment.held_at(hidden)),
+        "constant": ("feature", constant),
+    }
+    for prefix, baseline in baselines.items():
+        variables |= {f"{prefix}_{key}": ("episode", values) for key, values in (baseline or {}).items()}
+    names = [" + ".join(np.array(experiment.groups.names)[mask]) for mask in hidden]
+    coords = {"feature": names, "episode": np.arange(len(starts))}
+    return xr.Dataset(variables, coords, experiment.attributes | {"paired": int(paired)})
 
 
-def _held_at(fold: Blindfold, hidden: np.ndarray) -> np.ndarray:
-    inputs = hidden[:, fold.groups.owner]
-    fill = fold.fill if isinstance(fold.fill, np.ndarray) else np.full(inputs.shape[1], np.nan)
-    return np.where(inputs.sum(1) == 1, fill[inputs.argmax(1)], np.nan)
+def _conditions(features: Sequence[Members] | str | int | None, groups: Groups) -> np.ndarray:
+    """Booleans (condition, feature)."""
+    if features is None:
+        return np.eye(len(groups), dtype=bool)
+    entries = [features] if isinstance(features, str | int | np.integer) else features
+    hidden = np.array([groups.mask(entry) for entry in entries])
+    if not hidden.size or not hidden.any(1).all() or len(np.unique(hidden, axis=0)) < len(hidden):
+        raise RlshapError("features has an empty or a repeated condition. Give each set of features once.")
+    return hidden

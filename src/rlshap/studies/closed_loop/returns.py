@@ -1,145 +1,208 @@
-"""Which features earn the return? Shapley values and interactions of the closed loop."""
+"""Which features earn the return? This gives Shapley values and interactions of the closed loop."""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import xarray as xr
 
-from rlshap.agent import Agent
+from rlshap.agent import Agent, UnboundAgent
 from rlshap.errors import RlshapError, check_count, check_positive
-from rlshap.execution.progress import announce, duration
+from rlshap.execution.progress import announce
 from rlshap.execution.resources import compute
-from rlshap.rollouts.blindfolds import blindfold_for
-from rlshap.rollouts.game import ReturnGame
-from rlshap.rollouts.play import episode_seeds, policy_name
-from rlshap.shapley.estimate import Crew, all_coalitions, shapley_matrix
+from rlshap.execution.seeds import EpisodeStream, Stream, episode_seeds, generator
+from rlshap.phrases import duration
+from rlshap.rollouts.steps import Data
+from rlshap.shapley.conditional import Removal
+from rlshap.shapley.estimators import all_coalitions, sampled, shapley_matrix
 from rlshap.shapley.pairs import pair_indices, unexplained_shares
-from rlshap.shapley.sampling import sample
+from rlshap.shapley.sampler import Precision
+from rlshap.shapley.scheduler import Scheduler
+from rlshap.spaces.groups import GroupsLike
+from rlshap.studies.closed_loop.experiment import BlindingOptions, Experiment
+from rlshap.studies.closed_loop.return_game import Played, ReturnGame
+from rlshap.studies.statistics import mean_interval, unseen_rate
 
-ENDS = 40  # episodes of the empty and of the full coalition
-SEEDS = 2**18
-EPISODES_PER_FEATURE = 130  # the default budget: about what blinding takes
+END_SEEDS = 40  # episodes of the empty and of the full coalition
+LEAST_COMMON_SEEDS = 20  # for enumerating all coalitions
+AVAILABLE_SEEDS = 2**18
+EPISODES_PER_FEATURE = 130  # the default budget, which is about what blinding takes
 MOST_FEATURES = 100
+CLUSTERS = 64  # independent parts of a sample, whose spread gives the interactions' standard errors
+
+
+class Values(NamedTuple):
+    """Arrays (feature, output), and the number of seeds on which each feature's effect was seen."""
+
+    shap: np.ndarray
+    stderr: np.ndarray
+    n_seeds: int
 
 
 def explain_return(
-    agent: Agent,
+    agent: Agent | UnboundAgent,
     *,
-    reference: Any,
+    reference: Data,
     seed: int = 0,
     tolerance: float = 0.01,
     max_steps: int | None = None,
-    groups: Any = None,
-    removal: str = "marginal",
+    groups: GroupsLike = None,
+    removal: Removal = "marginal",
     stochastic: bool = False,
+    ignore_checks: bool = False,
     workers: int | None = None,
 ) -> xr.Dataset:
-    """Shapley values of the mean return, where a coalition is blinded to all other features.
+    """Share the mean return out among the features, by playing with many sets of them blinded.
 
-    It samples until the RMS standard error is within `tolerance` of the return's range (from no features to
-    all), or about `max_steps` simulator steps are spent; by default those of 130 episodes a feature.
+    Args:
+        tolerance: Sampling stops when the RMS standard error is within this share of the return's range, from no
+            features to all.
+        max_steps: It also stops after about this many simulator steps; by default those of 130 episodes per feature.
+
+    The other options are as in `blind`.
 
     Returns:
-        `shap(feature)` and `stderr`, which includes the variation between episodes; `interaction(feature,
-        partner)`, positive where two are needed together and negative where one stands in for the other,
-        with `interaction_stderr`; `unexplained(order)`; `base` and `full`. The same for the number of steps
-        survived carry the prefix `survival_`.
+        `shap(feature)` and `stderr`, which includes the variation between episodes. `interaction(feature, partner)`
+        is positive where two features are needed together, and negative where one stands in for the other; it has
+        `interaction_stderr`. `base` and `full` are the returns with no features and with all, and `base_ended_early`
+        and `full_ended_early` the shares of those episodes that ended early. The same values for the number of steps
+        survived carry the prefix `survival_`. `attrs["unseen_rate"]` is how frequent a failure could have been missed.
     """
     check_positive("tolerance", tolerance)
     if max_steps is not None:
         check_count("max_steps", max_steps, most=10**13)
-    fold = blindfold_for(agent, reference, groups, removal)
-    players = len(fold.groups)
-    if players > MOST_FEATURES:
-        raise RlshapError(
-            f"The return game takes at most {MOST_FEATURES} features, not {players}. Use groups= (--groups joint)."
-        )
-    game = ReturnGame(agent, fold, episode_seeds(seed, SEEDS, stream=3), ENDS, policy_name(stochastic))
     with compute(workers=workers):
-        start, ends = time.perf_counter(), game.extremes()
-        scale = np.maximum(np.abs(ends[1].mean(0) - ends[0].mean(0)), ends.std(1).max(0))
-        scale = np.where(scale > 0, scale, [1, np.inf])
-        episodes = EPISODES_PER_FEATURE * players if max_steps is None else _affordable(game, max_steps, seed)
-        seconds = (time.perf_counter() - start) / len(game.played) * episodes
-        announce(f"The return game plays up to {episodes:,} episodes, in about {duration(seconds)} or less.")
-        exact = 2**players * ENDS // 2 <= max(episodes, 4 * ENDS)
-        goal = game, scale, tolerance, episodes
-        values, stderr = _enumerated(*goal) if exact else _sampled(*goal, seed)
+        experiment = Experiment.set_up(agent, reference, BlindingOptions(groups, removal, stochastic, ignore_checks))
+        n_features = len(experiment.groups)
+        if n_features > MOST_FEATURES:
+            raise RlshapError(
+                f"The return game takes at most {MOST_FEATURES} features, not {n_features}. Join them with groups= "
+                "(--groups joint)."
+            )
+        game = ReturnGame(experiment, episode_seeds(seed, AVAILABLE_SEEDS, EpisodeStream.RETURN_GAME), END_SEEDS)
+        start = time.perf_counter()
+        unit = _unit(game)
+        budget = EPISODES_PER_FEATURE * n_features if max_steps is None else _affordable_episodes(game, max_steps, seed)
+        seconds = (time.perf_counter() - start) / game.n_episodes * budget
+        announce(f"The return game plays up to {budget:,} episodes, which takes about {duration(seconds)} or less.")
+        is_exact = 2**n_features * LEAST_COMMON_SEEDS <= max(budget, 4 * END_SEEDS)
+        values = (
+            _enumerated(game, unit, tolerance, budget) if is_exact else _sampled(game, unit, tolerance, budget, seed)
+        )
+        constant = experiment.constant & (np.abs(values.shap[:, 0]) <= 2 * values.stderr[:, 0])
 
-    masks, rows, payoffs = game.record()
-    if exact:  # only the seeds that every coalition has played
-        masks, rows, payoffs = (array[np.bincount(rows)[rows] == 2**players] for array in (masks, rows, payoffs))
-    index, index_error = pair_indices(masks, payoffs, rows if exact else rows % 64, complete=exact)
-    unexplained = unexplained_shares(masks, payoffs, _seed_variance(masks, payoffs))
-    variables: dict[str, Any] = {}
-    for k, prefix in enumerate(("", "survival_")):
-        variables |= {
-            f"{prefix}shap": ("feature", values[:, k]),
-            f"{prefix}stderr": ("feature", stderr[:, k]),
-            f"{prefix}interaction": (("feature", "partner"), index[..., k]),
-            f"{prefix}interaction_stderr": (("feature", "partner"), index_error[..., k]),
-            f"{prefix}unexplained": ("order", unexplained[:, k]),
-            f"{prefix}base": payoffs[~masks.any(1), k].mean(),
-            f"{prefix}full": payoffs[masks.all(1), k].mean(),
-        }
-    names = list(fold.groups.names)
-    spent = {
-        "method": "exact" if exact else "sampled",
-        "episodes": len(game.played),
-        "steps": game.steps,
-        "removal": removal,
+    played = game.played()
+    if is_exact:  # keep only the seeds that every coalition has played
+        played = Played(*(array[played.rows < values.n_seeds] for array in played))
+    masks, rows, payoffs = played
+    index, index_stderr = pair_indices(masks, payoffs, rows if is_exact else rows % CLUSTERS, complete=is_exact)
+    index_stderr = np.maximum(
+        index_stderr, _least_stderr(unit, values.n_seeds) * ~np.eye(n_features, dtype=bool)[..., None]
+    )
+    unexplained = unexplained_shares(masks, payoffs, _variance_between_episodes(played))
+
+    empty_ended, full_ended = game.ends()[..., 2].mean(1)
+    variables: dict[str, Any] = {
+        "constant": ("feature", constant),
+        "held_at": ("feature", experiment.held_at(np.eye(n_features, dtype=bool))),
+        "base_ended_early": empty_ended,
+        "full_ended_early": full_ended,
     }
-    reached = float(np.sqrt((stderr[:, 0] ** 2).mean()) / scale[0])
-    return xr.Dataset(variables, {"feature": names, "partner": names, "order": [1, 2]}, spent | {"error": reached})
+    for output, prefix in enumerate(("", "survival_")):
+        variables |= {
+            f"{prefix}shap": ("feature", values.shap[:, output]),
+            f"{prefix}stderr": ("feature", values.stderr[:, output]),
+            f"{prefix}interaction": (("feature", "partner"), index[..., output]),
+            f"{prefix}interaction_stderr": (("feature", "partner"), index_stderr[..., output]),
+            f"{prefix}unexplained": ("order", unexplained[:, output]),
+            f"{prefix}base": payoffs[~masks.any(1), output].mean(),
+            f"{prefix}full": payoffs[masks.all(1), output].mean(),
+        }
+    names = list(experiment.groups.names)
+    attributes = {
+        "method": "exact" if is_exact else "sampled",
+        "episodes": game.n_episodes,
+        "steps": game.n_steps,
+        "error": float(np.sqrt((values.stderr[:, 0] ** 2).mean()) / unit[0]),
+        "unseen_rate": unseen_rate(values.n_seeds),
+    }
+    return xr.Dataset(
+        variables, {"feature": names, "partner": names, "order": [1, 2]}, experiment.attributes | attributes
+    )
 
 
-def _affordable(game: ReturnGame, steps: int, seed: int) -> int:
-    """How many more episodes the budget buys, judging their length by a few coalitions and complements."""
-    rng = np.random.default_rng([seed, 6])
-    masks = rng.permuted(np.arange(game.players) < rng.integers(1, max(2, game.players), (12, 1)), axis=1)
-    lengths = game.payoffs(np.vstack([masks, ~masks]), np.tile(ENDS + np.arange(12), 2))[:, 1]
-    episodes, least = int((steps - game.steps) / lengths.mean()), 10 * game.players
+def _unit(game: ReturnGame) -> np.ndarray:
+    """The unit of each output's errors: its range from no features to all, or its noise if that is larger."""
+    ends = game.ends()[..., : game.n_outputs]
+    empty, full = ends.mean(1)
+    unit = np.maximum(np.abs(full - empty), ends.std(1).max(0))
+    return np.where(unit > 0, unit, np.maximum(np.abs(full), 1))
+
+
+def _least_stderr(unit: np.ndarray, n_seeds: int) -> np.ndarray:
+    """So that ±1.96 stderr holds the effect of a failure that costs the whole range, and was too rare to be met."""
+    return unit * unseen_rate(n_seeds) / 1.96
+
+
+def _affordable_episodes(game: ReturnGame, max_steps: int, seed: int) -> int:
+    """How many more episodes the steps buy. A few coalitions and their complements show how long an episode is."""
+    n_pairs = 12
+    rng = generator(seed, Stream.RETURN_BUDGET)
+    sizes = rng.integers(1, max(2, game.n_players), (n_pairs, 1))
+    masks = rng.permuted(np.arange(game.n_players) < sizes, axis=1)
+    length = game.outcomes(np.vstack([masks, ~masks]), np.tile(END_SEEDS + np.arange(n_pairs), 2))[:, 1].mean()
+    episodes = int((max_steps - game.n_steps) / length)
+    least = 10 * game.n_players
     if episodes < least:
-        needed = game.steps + least * lengths.mean()
+        needed = game.n_steps + least * length
         raise RlshapError(
-            f"max_steps={steps:,} is too few for {game.players} features. Give at least {1.1 * needed:,.0f}."
+            f"max_steps={max_steps:,} is too few for {game.n_players} features. Give at least {1.1 * needed:,.0f}."
         )
     return episodes
 
 
-def _enumerated(game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int) -> tuple[np.ndarray, np.ndarray]:
-    """Every coalition on the same seeds, and more seeds until the error between them is small enough."""
-    masks, seeds, most = (
-        all_coalitions(game.players),
-        ENDS // 2,
-        max(ENDS // 2, min(SEEDS, episodes // 2**game.players)),
-    )
+def _enumerated(game: ReturnGame, unit: np.ndarray, tolerance: float, budget: int) -> Values:
+    """Play every coalition on the same seeds, and add seeds until the error between them is small enough."""
+    masks = all_coalitions(game.n_players)
+    most_seeds = max(LEAST_COMMON_SEEDS, min(AVAILABLE_SEEDS, budget // len(masks)))
+    n_seeds = LEAST_COMMON_SEEDS
     while True:
-        per_seed = np.tensordot(shapley_matrix(masks), game.crossed(masks, seeds), 1)
-        stderr = per_seed.std(1, ddof=1) / np.sqrt(seeds)
-        excess = ((stderr / scale) ** 2).mean(0).max() / tolerance**2
-        if excess <= 1 or seeds == most:
-            return per_seed.mean(1), stderr
-        seeds = min(most, int(np.ceil(1.2 * seeds * excess)))
+        payoffs = game.on_first_seeds(masks, n_seeds)[..., : game.n_outputs]
+        shap, low, high = mean_interval(np.einsum("pc,cso->pos", shapley_matrix(masks), payoffs))
+        # A single stderr has to serve both sides of a skewed interval, so it is taken from the longer one.
+        stderr = np.maximum(np.maximum(shap - low, high - shap) / 1.96, _least_stderr(unit, n_seeds))
+        excess_variance = ((stderr / unit) ** 2).mean(0).max() / tolerance**2
+        if excess_variance <= 1 or n_seeds == most_seeds:
+            return Values(shap, stderr, n_seeds)
+        n_seeds = min(most_seeds, 8 * n_seeds, int(np.ceil(1.2 * n_seeds * excess_variance)))
 
 
-def _sampled(
-    game: ReturnGame, scale: np.ndarray, tolerance: float, episodes: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    # The pilot is most of the budget if that is small: the interactions need its coalitions too.
-    pilot, rng = min(episodes // 2, 30 * game.players), np.random.default_rng([seed, 7])
-    estimate = sample(game, torch.from_numpy(scale), tolerance, rng, Crew(), budget=episodes, pilot=pilot)
-    total_variance = np.diff(game.extremes(), axis=0)[0].var(0, ddof=1) / ENDS
-    return estimate.values[0].numpy(), np.sqrt(estimate.stderr[0].numpy() ** 2 + total_variance / game.players**2)
+def _sampled(game: ReturnGame, unit: np.ndarray, tolerance: float, budget: int, seed: int) -> Values:
+    # The pilot takes most of a small budget, because the interactions need its coalitions too.
+    pilot_pairs = min(budget // 2, 30 * game.n_players)
+    precision = Precision(torch.from_numpy(unit), tolerance, budget)
+    scheduler = Scheduler()
+    estimate = sampled(game, precision, generator(seed, Stream.RETURN_DESIGN), scheduler, pilot_pairs=pilot_pairs)
+    empty, full = game.ends()[..., : game.n_outputs]
+    variance_of_total = (full - empty).var(0, ddof=1) / END_SEEDS
+    stderr = np.sqrt(estimate.stderr[0].numpy() ** 2 + variance_of_total / game.n_players**2)
+    n_seeds = scheduler.queries_done // 2
+    # Each value holds an equal share of the total, which is measured on fewer seeds.
+    least = np.hypot(_least_stderr(unit, n_seeds), _least_stderr(unit, END_SEEDS) / game.n_players)
+    return Values(estimate.values[0].numpy(), np.maximum(stderr, least), n_seeds)
 
 
-def _seed_variance(masks: np.ndarray, payoffs: np.ndarray) -> np.ndarray:
-    """The variance between episodes of one coalition, averaged over the sizes at which one was repeated."""
-    distinct, which, counts = np.unique(masks, axis=0, return_inverse=True, return_counts=True)
-    means = np.stack([np.bincount(which.ravel(), column) for column in payoffs.T], 1) / counts[:, None]
-    squares = np.stack([np.bincount(masks.sum(1), column) for column in ((payoffs - means[which.ravel()]) ** 2).T])
+def _variance_between_episodes(played: Played) -> np.ndarray:
+    """The variance of one coalition's payoffs, averaged over the sizes. It is known where a coalition was repeated."""
+    masks, _, payoffs = played
+    distinct, coalition, counts = np.unique(masks, axis=0, return_inverse=True, return_counts=True)
+    coalition = coalition.ravel()
     freedom = np.bincount(distinct.sum(1), counts - 1)
     known = np.flatnonzero(freedom)
-    return np.array([np.interp(np.arange(len(freedom)), known, row[known] / freedom[known]).mean() for row in squares])
+    variances = []
+    for column in payoffs.T:
+        deviations = column - (np.bincount(coalition, column) / counts)[coalition]
+        squares_by_size = np.bincount(masks.sum(1), deviations**2)
+        variances.append(np.interp(np.arange(len(freedom)), known, squares_by_size[known] / freedom[known]).mean())
+    return np.array(variances)

@@ -1,214 +1,265 @@
-"""How much background is enough? Section 4 of the paper."""
+"""How much background is enough? This is Section 4 of the paper."""
 
+import itertools
 import time
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from rlshap.blocks import members_of
+from rlshap.blocks import rows_by_block
+from rlshap.checks.gate import gate_for_play
 from rlshap.errors import RlshapError, check_choice, check_count
 from rlshap.execution.parallel import run_tasks
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import Arrays, resources
-from rlshap.explanation.backgrounds import REDUCTIONS, reduce_rows
-from rlshap.explanation.engine import Problem
-from rlshap.explanation.question import Question, pose
-from rlshap.rollouts.blindfolds import PROTOCOLS
-from rlshap.rollouts.collect import collect
-from rlshap.rollouts.steps import as_steps
-from rlshap.spaces.groups import discrete_inputs
+from rlshap.execution.seeds import Stream, generator
+from rlshap.explanation.backgrounds import REDUCTIONS, Background, reduced
+from rlshap.explanation.engine import Batch, Problem, solve, solve_batch
+from rlshap.explanation.question import Options, Question, pose
+from rlshap.explanation.targets import TargetName
+from rlshap.rollouts.play import policy_mode
+from rlshap.rollouts.recording import record
+from rlshap.rollouts.steps import Data, as_steps
+from rlshap.spaces.discrete import discrete_inputs
+from rlshap.spaces.groups import GroupsLike
+from rlshap.studies.protocol import PROTOCOLS, Protocol
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
-SUFFICES = 0.5  # of the tolerance line: our reading of the paper's "substantially smaller"
-NOISE_KNOWN_TO = 0.2  # the estimator's variance is itself estimated, so less than this share of it is lost in it
+SUFFICIENT = 0.5  # of the tolerance line; this is our reading of the paper's "substantially smaller"
+RESOLUTION = 0.2  # of the estimator's variance, which is itself estimated, so a smaller excess over it is lost
 GOAL = 0.01  # for the error that comes from having only these episodes
+MOST_TIMED_ROWS = 100
 
-Cell = tuple[int, int, int]  # method, size and repeat
-Values = dict[str, Any]
+
+class Cell(NamedTuple):
+    """One reduced background. `method` is an index into REDUCTIONS."""
+
+    method: int
+    size: int
+    repeat: int
+
+
+@dataclass(frozen=True)
+class Values:
+    """Shapley values from one background, in standard deviations of the output."""
+
+    shap: np.ndarray
+    stderr: np.ndarray
+    seconds: float
+
+    def squared_error(self, reference: "Values") -> tuple[float, float]:
+        """The mean squared difference without the estimator's variance, and that variance."""
+        if self is reference:
+            return 0.0, 0.0
+        noise = float((self.stderr**2 + reference.stderr**2).mean())
+        return float(((self.shap - reference.shap) ** 2).mean()) - noise, noise
+
+    def spread_over_states(self) -> float:
+        """The paper's tolerance line: the values' standard deviation over the states, averaged, without the noise."""
+        return float(np.sqrt((self.shap.var(0) - (self.stderr**2).mean(0)).clip(0)).mean())
 
 
 def check_settings(sizes: Sequence[int], repeats: int, protocol: str) -> None:
     check_choice("protocol", protocol, PROTOCOLS)
     check_count("repeats", repeats, 2, 100)
-    for size in list(sizes) or [0]:
+    check_count("the number of background sizes", len(sizes))
+    for size in sizes:
         check_count("a background size", size)
 
 
 def background_study(
     agent: Any,
-    states: Any,
+    states: Data,
     *,
-    background: Any = None,
+    background: Data = None,
     sizes: Sequence[int] = SIZES,
     repeats: int = 5,
     episodes: int = 10,
     n_states: int = 50,
-    protocol: str = "default",
+    protocol: Protocol = "default",
     seed: int = 0,
     stochastic: bool = False,
-    target: str | None = None,
-    groups: Any = None,
+    target: TargetName | None = None,
+    groups: GroupsLike = None,
     ignore_checks: bool = False,
 ) -> xr.Dataset:
-    """`rmse(method, size, repeat)` of the values from a reduced background, in units of σ_a.
+    """Measure how the error of the values falls with the size of a reduced background.
 
-    Each repeat plays its own `episodes`; if `background` is a log or an array, it resamples that. The
-    reference is the repeat's whole pool, or with `protocol="paper"` the largest size of the same method,
-    and then centres may hold fractions of discrete inputs. The estimator's variance is subtracted; errors
-    below `resolution` are lost in its noise. The other options are as in `explain` and `collect`.
+    Args:
+        background: If this is a log or an array, each repeat resamples it. Otherwise each repeat plays its own
+            `episodes`.
+        sizes: The numbers of rows to reduce the background to, by sampling and by KMeans.
+        protocol: By default the reference is the repeat's whole background. With "paper" it is the largest size of
+            the same method, and KMeans centres may hold fractions of discrete inputs.
+
+    The other options are as in `explain` and `collect`.
+
+    Returns:
+        `rmse(method, size, repeat)` in standard deviations of the output. The estimator's own variance is
+        subtracted, and errors below `resolution` are lost in its noise. docs/reference.md lists the rest.
     """
     check_settings(sizes, repeats, protocol)
     sizes = sorted(set(map(int, sizes)))
-    question = pose(
-        agent,
-        states,
-        states if background is None else background,
-        seed=seed,
-        n_states=n_states,
-        target=target,
-        groups=groups,
-        ignore_checks=ignore_checks,
-    )
-    pools, episodes = _pools(question, background, repeats, episodes, seed, stochastic)
-    cells = [(m, size, repeat) for m in range(len(REDUCTIONS)) for size in sizes for repeat in range(repeats)]
-    shape, (runs, whole) = (len(REDUCTIONS), len(sizes), repeats), _measure(question, pools, cells, seed, protocol)
-    references = [runs[m, sizes[-1], repeat] if protocol == "paper" else whole[repeat] for m, _, repeat in cells]
-    squared, noise = np.array([_squared_error(runs[c], r) for c, r in zip(cells, references, strict=True)]).T.reshape(
-        2, *shape
-    )
-    rmse, resolution = np.sqrt(squared.clip(0)), np.sqrt(NOISE_KNOWN_TO * noise.mean(2))
-    apart, blur = np.mean([_squared_error(whole[i], whole[j]) for i in range(repeats) for j in range(i)], axis=0) / 2
-    between = max(apart, NOISE_KNOWN_TO * blur)
-    line = np.mean([np.sqrt((run["shap"].var(0) - (run["stderr"] ** 2).mean(0)).clip(0)).mean() for run in whole])
-    typical = np.sqrt(squared.mean(2).clip(0))
-    fits = np.array(
-        [_power_law(np.array(sizes), row, row > floor) for row, floor in zip(typical, resolution, strict=True)]
-    )
-    enough = [next((size for i, size in enumerate(sizes) if (row[i:] <= SUFFICES * line).all()), 0) for row in typical]
-    shown = sizes[-2] if protocol == "paper" and len(sizes) > 1 else sizes[-1]
-    grid, by_method = ("method", "size", "repeat"), ("method", "size")
-    return xr.Dataset(
+    options = Options(seed, target, groups, ignore_checks)
+    question = pose(agent, states, states if background is None else background, options, n_states=n_states)
+    was_played = background is None or (isinstance(background, xr.Dataset) and "seed" in background)
+    if was_played and question.agent.env is not None:
+        gate_for_play(question.agent, ignore_checks=ignore_checks)
+        pools = _played_pools(question, repeats, episodes, stochastic)
+    elif background is None:
+        raise RlshapError("This agent has no environment to play episodes in. Pass background= to resample a log.")
+    else:
+        pools, episodes = _resampled_pools(question, repeats)
+
+    cells = [Cell(*cell) for cell in itertools.product(range(len(REDUCTIONS)), sizes, range(repeats))]
+    reductions = _reduce_all(question, pools, cells, protocol)
+    with bar("Background study", len(cells) + len(pools), show=resources().progress) as advance:
+        of_cell = {}
+        for cell, reduction in zip(cells, reductions, strict=True):
+            smaller = Background(reduction["rows"], reduction["weights"])
+            of_cell[cell] = _values(question, smaller, Stream.BACKGROUND_STUDY, *cell)
+            advance(1)
+        of_pool = []
+        for repeat, pool in enumerate(pools):
+            of_pool.append(_values(question, Background.uniform(pool), Stream.WHOLE_POOL, repeat))
+            advance(1)
+
+    def reference(cell: Cell) -> Values:
+        return of_cell[cell._replace(size=sizes[-1])] if protocol == "paper" else of_pool[cell.repeat]
+
+    def on_grid(values: Sequence[Any]) -> tuple[tuple[str, ...], np.ndarray]:
+        return ("method", "size", "repeat"), np.reshape(values, (len(REDUCTIONS), len(sizes), repeats))
+
+    squared_errors, noises = zip(*(of_cell[cell].squared_error(reference(cell)) for cell in cells), strict=True)
+    sampled_values = [of_cell[Cell(0, size, 0)].shap * question.unit for size in sizes]
+    dataset = xr.Dataset(
         {
-            "rmse": (grid, rmse),
-            "resolution": (by_method, resolution),
-            "seconds": (grid, np.reshape([runs[cell]["seconds"] for cell in cells], shape)),
-            "reduction_seconds": (grid, np.reshape([runs[cell]["reduction_seconds"] for cell in cells], shape)),
-            "kernel_seconds": ("size", _kernel_seconds(question, pools[0], sizes)),
-            "exponent": ("method", fits[:, 0]),
-            "coefficient": ("method", fits[:, 1]),
-            "sufficient_size": ("method", enough),
-            "tolerance_line": line,
-            "episode_error": np.sqrt(between),
-            "episodes_needed": max(episodes, int(np.ceil(episodes * between / GOAL**2))),
-            "shap": (
-                ("size", "state", "feature", "output"),
-                np.array([runs[0, size, 0]["shap"] * question.unit for size in sizes], "f4"),
-            ),
-            "observation": (("state", "feature"), question.groups.means(question.steps.rows[question.chosen])),
+            "seconds": on_grid([of_cell[cell].seconds for cell in cells]),
+            "reduction_seconds": on_grid([reduction["seconds"] for reduction in reductions]),
+            "kernel_seconds": ("size", [_kernel_seconds(question, pools[0], size) for size in sizes]),
+            "shap": (("size", "state", "feature", "output"), np.array(sampled_values, np.float32)),
+            "observation": (("state", "feature"), question.groups.summarise(question.steps.rows[question.chosen])),
         },
         {
             "method": list(REDUCTIONS),
             "size": sizes,
             "feature": list(question.groups.names),
-            "output": list(question.target.outputs),
+            "output": list(question.target.output_names),
         },
         {
             "protocol": protocol,
             "episodes": episodes,
             "states": len(question.chosen),
-            "largest_compared": shown,
+            "largest_compared": sizes[-2] if protocol == "paper" and len(sizes) > 1 else sizes[-1],
             "goal": GOAL,
-            "episode_error_is_bound": int(between > apart),
         },
     )
+    tolerance_line = float(np.mean([values.spread_over_states() for values in of_pool]))
+    dataset = dataset.assign(_errors_by_size(on_grid(squared_errors)[1], on_grid(noises)[1], sizes, tolerance_line))
+    return _with_episode_error(dataset, of_pool, episodes)
 
 
-def _measure(
-    question: Question, pools: list[np.ndarray], cells: list[Cell], seed: int, protocol: str
-) -> tuple[dict[Cell, Values], list[Values]]:
-    """The values under each reduced background, and under each whole pool."""
+def _played_pools(question: Question, repeats: int, episodes: int, stochastic: bool) -> list[np.ndarray]:
+    seed = int(generator(question.seed, Stream.BACKGROUND_STUDY).integers(2**31))
+    recorded = record(question.agent, episodes * repeats, seed, policy_mode(stochastic))
+    steps = as_steps(question.agent, recorded, "episodes")
+    return [steps.rows[steps.episode_or_block // episodes == repeat] for repeat in range(repeats)]
+
+
+def _resampled_pools(question: Question, repeats: int) -> tuple[list[np.ndarray], int]:
+    """Bootstrap samples of the background's episodes, and how many episodes each has."""
+    blocks = rows_by_block(question.pool.blocks)
+    draws = generator(question.seed, Stream.BACKGROUND_STUDY).integers(len(blocks), size=(repeats, len(blocks)))
+    return [question.pool.rows[np.concatenate([blocks[index] for index in draw])] for draw in draws], len(blocks)
+
+
+def _reduce_all(question: Question, pools: list[np.ndarray], cells: list[Cell], protocol: Protocol) -> list[Arrays]:
     discrete = discrete_inputs(question.agent.layout, pools[0]) & (protocol != "paper")
+    seed = question.seed
 
     def reduce(cell: Cell) -> Arrays:
-        import sklearn.cluster  # noqa: F401 (not part of the time)
+        import sklearn.cluster  # noqa: F401 (so that the import is not timed)
 
-        (method, size, repeat), rng, start = cell, np.random.default_rng([seed, *cell]), time.perf_counter()
-        rows, weights = reduce_rows(pools[repeat], REDUCTIONS[method], size, discrete, rng)
-        return {"rows": rows, "weights": weights, "seconds": np.array(time.perf_counter() - start)}
+        start = time.perf_counter()
+        rng = np.random.default_rng([seed, *cell])
+        smaller = reduced(pools[cell.repeat], REDUCTIONS[cell.method], cell.size, discrete, rng)
+        return {"rows": smaller.rows, "weights": smaller.weights, "seconds": np.array(time.perf_counter() - start)}
 
-    reduced, runs, whole = run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol)), {}, []
-    with bar("Background study", len(cells) + len(pools), show=resources().progress) as advance:
-        for cell, given in zip(cells, reduced, strict=True):
-            values = _values(question, given["rows"], given["weights"], (seed, 3, *cell))
-            runs[cell] = values | {"reduction_seconds": given["seconds"]}
-            advance(1)
-        for repeat, pool in enumerate(pools):
-            whole.append(_values(question, pool, np.full(len(pool), 1 / len(pool)), (seed, 4, repeat)))
-            advance(1)
-    return runs, whole
+    return run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol))
 
 
-def _pools(
-    question: Question, background: Any, repeats: int, episodes: int, seed: int, stochastic: bool
-) -> tuple[list[np.ndarray], int]:
-    agent, rng = question.agent, np.random.default_rng([seed, 3])
-    if agent.env is not None and (background is None or (isinstance(background, xr.Dataset) and "seed" in background)):
-        collected = collect(agent, episodes=episodes * repeats, seed=int(rng.integers(2**31)), stochastic=stochastic)
-        played = as_steps(agent, collected, "episodes")
-        return [played.rows[played.episode // episodes == repeat] for repeat in range(repeats)], episodes
-    if background is None:
-        raise RlshapError("This agent has no environment to play episodes in. Pass background= to resample a log.")
-    rows, members = question.pool.rows, members_of(question.pool.blocks)
-    draws = rng.integers(len(members), size=(repeats, len(members)))
-    return [rows[np.concatenate([members[index] for index in draw])] for draw in draws], len(members)
+def budget_for(n_rows: int, n_states: int, n_features: int) -> float:
+    """Policy evaluations per state. A larger background has a smaller error to measure, and few states share little."""
+    for_rows = float(np.clip(40 * n_rows, 1000, 6000))
+    return for_rows * max(1, (1000 / n_states) ** 0.4) * max(1, n_features / 100)
 
 
-def budget_for(rows: int, states: int, features: int) -> float:
-    """Policy evaluations a state. Larger backgrounds have smaller errors to measure, and few states share little."""
-    return float(np.clip(40 * rows, 1000, 6000)) * max(1, (1000 / states) ** 0.4) * max(1, features / 100)
-
-
-def _values(question: Question, rows: np.ndarray, weights: np.ndarray, seed: tuple[int, ...]) -> Values:
-    """Values in units of σ_a, about as precise as a background of this size deserves."""
-    budget = budget_for(len(rows), len(question.chosen), len(question.groups))
-    tolerance = max(0.004, 0.05 / np.sqrt(len(rows)))
+def _values(question: Question, background: Background, stream: Stream, *keys: int) -> Values:
+    """They are only as precise as a background of this size deserves."""
+    n_rows = len(background.rows)
     problem = Problem(
-        question.target.function, rows, weights, question.groups.owner, question.unit, seed, tolerance, budget
+        question.games(background, stream, *keys),
+        tolerance=max(0.004, 0.05 / np.sqrt(n_rows)),
+        budget=budget_for(n_rows, len(question.chosen), len(question.groups)),
     )
     start = time.perf_counter()
-    solved = problem.solve(question.inputs, question.identity)
-    scaled = {key: (solved[key] / question.unit).astype(np.float32) for key in ("shap", "stderr")}
-    return scaled | {"seconds": time.perf_counter() - start}
+    solution = solve(problem, question.states, question.identity)
+    shap, stderr = ((array / question.unit).astype(np.float32) for array in (solution.shap, solution.stderr))
+    return Values(shap, stderr, time.perf_counter() - start)
 
 
-def _squared_error(run: Values, reference: Values) -> tuple[float, float]:
-    """The mean squared difference without the estimator's variance, and that variance."""
-    if run is reference:
-        return 0.0, 0.0
-    noise = float((run["stderr"] ** 2 + reference["stderr"] ** 2).mean())
-    return float(((run["shap"] - reference["shap"]) ** 2).mean()) - noise, noise
+def _errors_by_size(
+    squared_errors: np.ndarray, noises: np.ndarray, sizes: list[int], tolerance_line: float
+) -> dict[str, Any]:
+    """From arrays (method, size, repeat)."""
+    resolution = np.sqrt(RESOLUTION * noises.mean(2))
+    typical = np.sqrt(squared_errors.mean(2).clip(0))
+    measurable = (typical > resolution) & (typical > 1e-7)
+    laws = [_power_law(np.array(sizes)[own], errors[own]) for errors, own in zip(typical, measurable, strict=True)]
+
+    def sufficient_size(errors: np.ndarray) -> int:
+        """The smallest size from which on all are good enough, or 0 if there is none."""
+        good = errors <= SUFFICIENT * tolerance_line
+        return next((size for index, size in enumerate(sizes) if good[index:].all()), 0)
+
+    return {
+        "rmse": (("method", "size", "repeat"), np.sqrt(squared_errors.clip(0))),
+        "resolution": (("method", "size"), resolution),
+        "exponent": ("method", [exponent for exponent, _ in laws]),
+        "coefficient": ("method", [coefficient for _, coefficient in laws]),
+        "sufficient_size": ("method", [sufficient_size(errors) for errors in typical]),
+        "tolerance_line": tolerance_line,
+    }
 
 
-def _power_law(sizes: np.ndarray, errors: np.ndarray, usable: np.ndarray) -> tuple[float, float]:
-    """Exponent and coefficient of error = coefficient · size ** exponent."""
-    if (usable := usable & (errors > 1e-7)).sum() < 2:
+def _power_law(sizes: np.ndarray, errors: np.ndarray) -> tuple[float, float]:
+    """The exponent and the coefficient of error = coefficient · size ** exponent."""
+    if len(sizes) < 2:
         return np.nan, np.nan
-    slope, intercept = np.polyfit(np.log(sizes[usable]), np.log(errors[usable]), 1)
+    slope, intercept = np.polyfit(np.log(sizes), np.log(errors), 1)
     return slope, np.exp(intercept)
 
 
-def _kernel_seconds(question: Question, pool: np.ndarray, sizes: Sequence[int]) -> list[float]:
-    """What plain KernelSHAP would take for all the states; timed on a few states and at most 100 rows."""
-    plain, seconds = replace(question.problem((0, 4)), method="kernel"), []
-    for size in np.minimum(sizes, len(pool)):
-        rows, states = (
-            pool[:: max(1, len(pool) // min(size, 100))][: min(size, 100)],
-            question.inputs[: max(2, 60 // size)],
-        )
-        problem, start = replace(plain, background=rows, weights=np.full(len(rows), 1 / len(rows))), time.perf_counter()
-        problem.solve_batch(0, states)
-        seconds.append((time.perf_counter() - start) * size / len(rows) * len(question.inputs) / len(states))
-    return seconds
+def _with_episode_error(dataset: xr.Dataset, of_pool: list[Values], episodes: int) -> xr.Dataset:
+    """Each of two independent backgrounds has half of the variance of their difference."""
+    pairs = [first.squared_error(second) for first, second in itertools.combinations(of_pool, 2)]
+    measured, noise = np.mean(pairs, axis=0) / 2
+    variance = max(measured, RESOLUTION * noise)
+    needed = max(episodes, int(np.ceil(episodes * variance / GOAL**2)))
+    dataset = dataset.assign(episode_error=np.sqrt(variance), episodes_needed=needed)
+    return dataset.assign_attrs(episode_error_is_bound=int(variance > measured))
+
+
+def _kernel_seconds(question: Question, pool: np.ndarray, size: int) -> float:
+    """What plain KernelSHAP would take for all the states. It is timed on a few states and rows, and scaled up."""
+    size = min(size, len(pool))
+    n_rows = min(size, MOST_TIMED_ROWS)
+    rows = pool[:: len(pool) // n_rows][:n_rows]
+    states = question.states[: max(2, 60 // size)]
+    problem = Problem(question.games(Background.uniform(rows), Stream.WHOLE_POOL), method="kernel")
+    start = time.perf_counter()
+    solve_batch(problem, Batch(0, states))
+    return (time.perf_counter() - start) * size / n_rows * len(question.chosen) / len(states)

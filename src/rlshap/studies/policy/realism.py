@@ -1,56 +1,62 @@
-"""How far from its own states does removing features take the policy?"""
+"""How far from the states that it really meets does removing features take the policy?"""
 
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from rlshap.explanation.question import pose
-from rlshap.shapley.conditional import REMOVALS, obstacle
+from rlshap.execution.seeds import Stream, generator
+from rlshap.explanation.question import Options, pose
+from rlshap.explanation.targets import TargetName
+from rlshap.rollouts.steps import Data
+from rlshap.shapley.conditional import Removal, why_no_mixture
+from rlshap.spaces.groups import GroupsLike
 
 QUERIES = 2000
-UNUSUAL = 0.99  # quantile of the real states' distances
+MOST_COMPARED_ROWS = 50_000
+UNUSUAL = 0.99  # a quantile of the real states' distances
 
 
 def off_distribution(
     agent: Any,
-    states: Any,
+    states: Data,
     *,
-    background: Any,
+    background: Data,
     seed: int = 0,
-    target: str | None = None,
-    groups: Any = None,
+    target: TargetName | None = None,
+    groups: GroupsLike = None,
     ignore_checks: bool = False,
 ) -> xr.Dataset:
-    """Distance to the nearest background row, for real states and for the mixed ones that Shapley values ask about.
+    """Measure the distance to the nearest background row, for real states and for the mixed ones that are queried.
 
-    Inputs are standardised, and distances are RMS over inputs. Gives `distance(source, query)` for the
-    sources "real", "marginal" and "conditional", and `off_share(source)`: the share that lies farther than
-    99% of the real states do. The states should come from other episodes than the background.
+    The states should come from other episodes than the background. The options are as in `explain`.
+
+    Returns:
+        `distance(source, query)` for the sources "real", "marginal" and "conditional", as an RMS over standardised
+        inputs. `off_share(source)` is the share that lies farther away than 99% of the real states do.
     """
     from sklearn.metrics import pairwise_distances_argmin_min
 
-    question = pose(
-        agent,
-        states,
-        background,
-        seed=seed,
-        n_states=QUERIES,
-        target=target,
-        groups=groups,
-        ignore_checks=ignore_checks,
-    )
-    pool, players, rng = question.pool.rows, len(question.groups), np.random.default_rng([seed, 10])
-    chosen = rng.integers(len(question.inputs), size=QUERIES)
-    masks = rng.permuted(np.arange(players) < rng.integers(1, max(2, players), (QUERIES, 1)), axis=1)
-    queries = {"real": question.inputs[chosen]}
-    for removal in REMOVALS[: 1 if obstacle(*pool.shape) else 2]:
-        with question.problem((seed, 10), removal).playing(question.inputs) as (game, _):
-            queries[removal] = game.mixed(chosen, masks, rng.integers(len(pool), size=QUERIES)).cpu().numpy()
-    spread = np.where(pool.std(0) > 0, pool.std(0), 1) * np.sqrt(pool.shape[1], dtype=float)
-    known = pool[:: 1 + len(pool) // 50_000] / spread
+    question = pose(agent, states, background, Options(seed, target, groups, ignore_checks), n_states=QUERIES)
+    pool = question.pool.rows
+    n_features = len(question.groups)
+    rng = generator(seed, Stream.REALISM)
+    chosen = rng.integers(len(question.states), size=QUERIES)
+    sizes = rng.integers(1, max(2, n_features), (QUERIES, 1))
+    masks = rng.permuted(np.arange(n_features) < sizes, axis=1)
+
+    queries = {"real": question.states[chosen]}
+    removals: list[Removal] = ["marginal"] if why_no_mixture(*pool.shape) else ["marginal", "conditional"]
+    for removal in removals:
+        with question.games(question.whole_pool(removal), Stream.REALISM).open(question.states) as (game, _):
+            queries[removal] = game.mixed_inputs(chosen, masks, rng.integers(len(pool), size=QUERIES)).cpu().numpy()
+
+    width = pool.shape[1]
+    centre = pool.mean(0, dtype=float)
+    spread = np.where(pool.std(0) > 0, pool.std(0), 1) * np.sqrt(width)
+    known = (pool[:: 1 + len(pool) // MOST_COMPARED_ROWS] - centre) / spread
     distance = np.array(
-        [pairwise_distances_argmin_min(rows[:, : len(spread)] / spread, known)[1] for rows in queries.values()]
+        [pairwise_distances_argmin_min((rows[:, :width] - centre) / spread, known)[1] for rows in queries.values()]
     )
     threshold = max(np.quantile(distance[0], UNUSUAL), 1e-6)
     return xr.Dataset(

@@ -1,4 +1,4 @@
-"""How do the values move through an episode? Section 6 of the paper."""
+"""How do the values move through an episode? This is Section 6 of the paper."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,65 +6,90 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from rlshap.errors import RlshapError, check_count
-from rlshap.explanation.explain import explain_question
-from rlshap.explanation.question import pose
+from rlshap.errors import RlshapError, check_count, check_positive
+from rlshap.execution.seeds import Stream
+from rlshap.explanation.engine import Problem
+from rlshap.explanation.explain import explanation_of
+from rlshap.explanation.question import Options, pose
+from rlshap.explanation.targets import TargetName
+from rlshap.results import select_steps
+from rlshap.rollouts.steps import Data
+from rlshap.shapley.conditional import Removal
+from rlshap.spaces.groups import GroupsLike
 
-CALM = 0.2  # in σ_a: where the values add up to less than this, shares fade to zero
-JUMP = 0.5  # in σ_a, from one step to the next
-SHIFT = 0.2  # change in a feature's part of the total
+# These are in standard deviations of the output.
+CALM = 0.2  # where the values add up to less than this, shares fade to zero
+JUMP = 0.5  # a change from one step to the next
+SHIFT = 0.2  # a change in a feature's part of the total, as a share
 
 
 def timeline(
     agent: Any,
-    episodes: Any,
+    episodes: Data,
     *,
-    background: Any,
+    background: Data,
     episode: int = 0,
-    steps: int | None = None,
+    steps: int | slice | None = None,
     tolerance: float = 0.02,
     seed: int = 0,
-    removal: str = "marginal",
-    target: str | None = None,
-    groups: Any = None,
+    removal: Removal = "marginal",
+    target: TargetName | None = None,
+    groups: GroupsLike = None,
     ignore_checks: bool = False,
 ) -> xr.Dataset:
-    """An explanation of every step of one episode (or of its first `steps`), with `time(state)`.
+    """Explain every step of one episode.
 
-    A value that jumps mostly mirrors a jump of the action. `share` is therefore each feature's signed part
-    of the action's deviation from `base`, within ±1. `jump` marks steps at which a value jumps, and `shift`
-    those of them at which the feature's part of the total changes too. The other options are as in `explain`.
+    Args:
+        episode: Which of the given episodes to explain, counted from 0.
+        steps: Only the first so many steps, or a slice of step numbers such as `slice(499, 559)`.
+
+    The other options are as in `explain`.
+
+    Returns:
+        An explanation whose coordinate `time(state)` is each step's number in its episode. A value that jumps mostly
+        mirrors a jump of the output, so `share` gives each feature's signed part of the output's deviation from
+        `base`, between −1 and 1. `jump` marks the steps at which a value jumps, and `shift` those of them at which
+        the feature's part of the total changes too.
     """
-    question = pose(
-        agent, episodes, background, seed=seed, n_states=1, target=target, groups=groups, ignore_checks=ignore_checks
-    )
-    labels = question.steps.episode if question.steps.labelled else np.zeros(len(question.steps.rows), int)
     check_count("episode", episode, 0)
-    if steps is not None:
-        check_count("steps", steps)
-    if episode >= len(present := np.unique(labels)):
-        raise RlshapError(f"There is no episode {episode}: there are {len(present)}. Count from 0.")
-    question = replace(question, chosen=np.flatnonzero(labels == present[episode])[:steps])
-    explanation = explain_question(question, question.problem((seed, 5), removal, tolerance=tolerance))
-    scaled = ((explanation[key] / explanation["unit"]).values for key in ("shap", "stderr"))
-    dims = explanation["shap"].dims
-    found = explanation.assign({name: (dims, values) for name, values in shares_and_shifts(*scaled).items()})
+    check_positive("tolerance", tolerance, zero=True)
+    question = pose(agent, episodes, background, Options(seed, target, groups, ignore_checks), n_states=1)
+    labels = question.steps.episode
+    if labels is None:
+        labels = np.zeros(len(question.steps.rows), int)
+    present = np.unique(labels)
+    if episode >= len(present):
+        raise RlshapError(f"There is no episode {episode}: there are {len(present)}, counted from 0.")
+    rows = np.flatnonzero(labels == present[episode])
+    time = question.steps.step_numbers
+    question = replace(question, chosen=rows[select_steps(time[rows], steps)])
+
+    games = question.games(question.whole_pool(removal), Stream.TIMELINE)
+    result = explanation_of(question, Problem(games, tolerance=tolerance))
+    values, stderr = ((result[key] / result["unit"]).values for key in ("shap", "stderr"))
+    result = result.assign(
+        {name: (result["shap"].dims, array) for name, array in shares_and_shifts(values, stderr).items()}
+    )
     if isinstance(episodes, xr.Dataset) and "seed" in episodes and episodes["seed"].dims == ("episode",):
-        found.attrs["episode_seed"] = int(episodes["seed"].sel(episode=present[episode]))
-    return found.assign_coords(time=("state", np.arange(len(question.chosen))))
+        result.attrs["episode_seed"] = int(episodes["seed"].sel(episode=present[episode]))
+    return result.assign_coords(time=("state", time[question.chosen]))
 
 
 def shares_and_shifts(values: np.ndarray, stderr: np.ndarray) -> dict[str, np.ndarray]:
-    """From values (time, feature, output) in units of σ_a.
+    """From values (time, feature, output) in standard deviations of the output.
 
-    share = φ / Σ|φ| · sign(Σφ). It equals φ / Σφ where all features pull one way, and stays bounded where
-    they cancel; both factors are softened within CALM of zero.
+    The share is φ / Σ|φ| · sign(Σφ). It equals φ / Σφ where all features pull the same way, and stays bounded where
+    they cancel. Both factors are softened within CALM of zero.
     """
     total = np.abs(values).sum(1, keepdims=True)
     part = values / np.maximum(total, CALM)
-    jump, shift = np.zeros((2, *values.shape), bool)
+    share = part * np.clip(values.sum(1, keepdims=True) / CALM, -1, 1)
+
+    jump = np.zeros(values.shape, bool)
     jump[1:] = np.abs(np.diff(values, axis=0)) > np.maximum(JUMP, 4 * np.hypot(stderr[1:], stderr[:-1]))
-    # If every value flips with the action, nothing has shifted between features.
-    flipped = np.where((part[1:] * part[:-1]).sum(1, keepdims=True) < 0, -1, 1)
-    shift[1:] = jump[1:] & (np.abs(part[1:] - flipped * part[:-1]) > SHIFT) & (np.minimum(total[1:], total[:-1]) > CALM)
-    return {"share": part * np.clip(values.sum(1, keepdims=True) / CALM, -1, 1), "jump": jump, "shift": shift}
+    # If every value flips its sign with the output, nothing has shifted between features.
+    flip = np.where((part[1:] * part[:-1]).sum(1, keepdims=True) < 0, -1, 1)
+    part_changed = np.abs(part[1:] - flip * part[:-1]) > SHIFT
+    shift = np.zeros(values.shape, bool)
+    shift[1:] = jump[1:] & part_changed & (np.minimum(total[1:], total[:-1]) > CALM)
+    return {"share": share, "jump": jump, "shift": shift}

@@ -1,0 +1,35 @@
+from . import extend as extend
+from . import faults as faults
+from . import plots as plots
+from .agent import Agent as Agent
+from .agent import UnboundAgent as UnboundAgent
+from .checks.gate import check as check
+from .errors import RlshapError as RlshapError
+from .errors import RlshapWarning as RlshapWarning
+from .errors import SetupError as SetupError
+from .execution.resources import compute as compute
+from .explanation.explain import explain as explain
+from .explanation.export import to_shap as to_shap
+from .jobs.audit import audit as audit
+from .jobs.reproduce import reproduce as reproduce
+from .jobs.retrain import retrain as retrain
+from .loaders.load import load_agent as load_agent
+from .logs.read import read_log as read_log
+from .report.page import write_report as write_report
+from .runs.folder import open_run as open_run
+from .studies.across_runs.comparison import compare as compare
+from .studies.closed_loop.agreement import agreement as agreement
+from .studies.closed_loop.blinding import blind as blind
+from .studies.closed_loop.deletion import deletion_curves as deletion_curves
+from .studies.closed_loop.episodes import collect as collect
+from .studies.closed_loop.returns import explain_return as explain_return
+from .studies.closed_loop.sensors import select_sensors as select_sensors
+from .studies.closed_loop.videos import record_videos as record_videos
+from .studies.policy.background import background_study as background_study
+from .studies.policy.importance import importance as importance
+from .studies.policy.interactions import interactions as interactions
+from .studies.policy.realism import off_distribution as off_distribution
+from .studies.policy.timeline import timeline as timeline
+from .training import train as train
+
+__version__: str

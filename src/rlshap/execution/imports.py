@@ -1,0 +1,54 @@
+"""Importing users' code by name, without letting a downloaded folder supply modules that nobody asked for."""
+
+import importlib
+import importlib.util
+import os
+import pkgutil
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
+from typing import Any
+
+from rlshap.errors import RlshapError
+
+IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
+# `python -m` and `python -c` search the working folder before all others, unless this variable is set.
+SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+
+
+def allow_local_module(name: str) -> None:
+    """Put the working folder on the import path if the module `name` is there and nowhere else.
+
+    Only call this for a name that the user typed or trusts, because any file in the folder can then be imported.
+    """
+    package = re.split(r"[.:]", name)[0]
+    if not package or package in sys.modules or importlib.util.find_spec(package) is not None:
+        return
+    importlib.invalidate_caches()
+    if PathFinder.find_spec(package, [os.getcwd()]) is not None:
+        sys.path.append(os.getcwd())
+
+
+def import_object(path: str, *, local: bool) -> Any:
+    """The object that `package.module:name` names. With `local`, the module may be in the working folder."""
+    try:
+        if local:
+            allow_local_module(path)
+        return pkgutil.resolve_name(path)
+    except Exception as error:
+        remedy = "Leave out .py" if ".py:" in path else "Check the name, and run from the folder that holds the module"
+        raise RlshapError(f"{path} cannot be imported ({type(error).__name__}: {error}). {remedy}.") from error
+
+
+@contextmanager
+def safe_child_processes() -> Iterator[None]:
+    """Python processes that start in this block do not search the working folder for modules."""
+    added = SAFE_PATH.keys() - os.environ.keys()
+    os.environ.update({key: SAFE_PATH[key] for key in added})
+    try:
+        yield
+    finally:
+        for key in added:
+            del os.environ[key]

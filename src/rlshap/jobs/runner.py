@@ -1,0 +1,186 @@
+"""Running a job: gather episodes, check the set-up, run the planned studies into a folder, and write the report."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from rlshap.agent import Agent, playable
+from rlshap.checks.gate import all_checks, stop_if_known_faulty
+from rlshap.checks.verdicts import Verdict, as_dataset, from_dataset, stop_on_failure
+from rlshap.errors import CheckWarning, NotApplicable, RlshapError, require
+from rlshap.execution.hashing import fingerprint
+from rlshap.execution.progress import announce
+from rlshap.explanation.hardware import chosen_device
+from rlshap.explanation.question import Options, pose
+from rlshap.jobs.films import film
+from rlshap.jobs.forecast import Speeds
+from rlshap.jobs.identity import data_section, identity_of
+from rlshap.jobs.plan import REQUIRED, Step, check_skipped, plan, why_not
+from rlshap.jobs.probes import check_unchanged, probes
+from rlshap.jobs.settings import Settings
+from rlshap.jobs.study import Cost, Depth, Job
+from rlshap.loaders.load import as_agent
+from rlshap.logs.read import read_log
+from rlshap.rollouts.play import policy_mode
+from rlshap.rollouts.recording import record
+from rlshap.rollouts.steps import Data, agent_and_steps
+from rlshap.runs.folder import Run, open_run
+from rlshap.runs.writer import RunWriter, claim, writing
+
+MOST_STORED_NUMBERS = 2**26  # of the recorded episodes; more, as with images, are played again when they are needed
+DRY_RUN_EPISODES = 2
+REPORT_SECONDS = {"explain": 5, "audit": 10, "deep": 13}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a user asks for. `data` is a log to explain in place of played episodes."""
+
+    source: Any
+    out: Path
+    settings: Settings
+    depth: Depth
+    data: Data = None
+    skip: Collection[str] = ()
+    videos: bool = False
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A job that has passed its checks, with what its folder records of it."""
+
+    job: Job
+    verdicts: list[Verdict]
+    identity: dict[str, Any]
+    shared_settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    costs: dict[str, Cost]
+    peak_bytes: float
+
+
+def run_job(request: Request, command: str) -> Run:
+    """An error in an optional study is raised only after the other studies have run and the report is written."""
+    from rlshap.report.page import write_report
+
+    if request.videos:
+        require("imageio_ffmpeg", "video")
+    with _doubts_left_to_the_report():
+        prepared = prepare(request)
+        job = prepared.job
+        steps = plan(job, request.depth, request.skip)
+        sections = {study.name: job.settings.only(*study.settings) for study, _ in steps if study.settings}
+        with writing(request.out, prepared.identity, prepared.shared_settings | sections, command) as run:
+            job = replace(job, results=run)
+            run.result("probes", partial(probes, job))
+            if request.data is None and job.pool["observation"].size <= MOST_STORED_NUMBERS:
+                run.result("pool", lambda: job.pool)
+                run.result("episodes", lambda: job.episodes)
+            run.result("checks", partial(as_dataset, prepared.verdicts))
+            errors = [error for step in steps if (error := _run_step(step, job, run))]
+            if request.videos:
+                film(run, job)
+            page = write_report(run)
+    if errors:
+        announce(f"A study failed. The results of the others are in {page}.")
+        raise errors[0]
+    return open_run(request.out)
+
+
+def _run_step(step: Step, job: Job, run: RunWriter) -> Exception | None:
+    """Return the error of an optional study."""
+    study = step.study
+    try:
+        if reason := step.why_not or why_not(study, job, available=run):
+            raise NotApplicable(reason)
+        run.result(study.name, partial(study.run, job))
+    except NotApplicable as reason:
+        run.skip(study.name, str(reason))
+    except Exception as error:
+        if study.name in REQUIRED:
+            raise
+        cause = str(error) if isinstance(error, RlshapError) else f"{type(error).__name__}: {error}"
+        run.skip(study.name, f"It failed. {cause}", failed=True)
+        return error
+    return None
+
+
+def forecast(request: Request) -> Forecast:
+    """What the job would do and cost. It plays only a few episodes, and writes nothing."""
+    settings = request.settings
+    with _doubts_left_to_the_report():
+        n_episodes = min(settings.episodes, DRY_RUN_EPISODES)
+        job = prepare(request, n_episodes).job
+        n_steps = job.episodes.sizes["step"]
+        speeds = Speeds(job, n_steps if request.data is not None else n_steps * settings.episodes // n_episodes)
+        costs = {}
+        for study, reason in plan(job, request.depth, request.skip):
+            if study.cost:
+                costs[study.name] = Cost(reason, 0) if reason else study.cost(job, speeds)
+        costs["report"] = Cost("figures and page", REPORT_SECONDS[request.depth])
+        return Forecast(costs, speeds.peak_bytes())
+
+
+@contextmanager
+def _doubts_left_to_the_report() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", CheckWarning)
+        yield
+
+
+def prepare(request: Request, n_episodes: int | None = None) -> Prepared:
+    """Gather episodes and check everything before any folder is made, so that a mended set-up can use the same one."""
+    settings = request.settings
+    chosen_device()
+    check_skipped(request.skip)
+    agent, log, log_hash = _agent_and_log(request)
+    identity = identity_of(agent)
+    shared_settings = data_section(settings, log_hash)
+    stored = Run(request.out, claim(request.out, identity, shared_settings))
+    stop_if_known_faulty(agent, ignore_checks=settings.ignore_checks)
+    check_unchanged(agent, stored, settings.stochastic)
+
+    def episodes(name: str, seed: int) -> xr.Dataset:
+        if log is not None:
+            return log
+        if stored.intact(name):
+            return stored[name]
+        return record(agent, n_episodes or settings.episodes, seed, policy_mode(settings.stochastic))
+
+    pool = episodes("pool", settings.seed)
+    explained = episodes("episodes", settings.seed + 1)
+    if stored.intact("checks"):
+        verdicts = from_dataset(stored.checks)
+    else:
+        verdicts = all_checks(agent, explained, pool, settings.seed, settings.groups)
+    if not settings.ignore_checks:
+        stop_on_failure(verdicts)
+    options = Options(settings.seed, settings.target, settings.groups, ignore_checks=True)
+    question = pose(agent, explained, pool, options, n_states=settings.n_states)
+    job = Job(agent, pool, explained, question.groups, question.target.name, settings, results=stored)
+    return Prepared(job, verdicts, identity, shared_settings)
+
+
+def _agent_and_log(request: Request) -> tuple[Agent, xr.Dataset | None, str | None]:
+    """The agent, and the log with its hash if there is one."""
+    data = request.data
+    if data is None:
+        return playable(request.source), None, None
+    source = as_agent(request.source)
+    if isinstance(data, str | os.PathLike | pd.DataFrame):
+        data = read_log(data, agent=source)
+    agent, steps = agent_and_steps(source, data, "logged steps")
+    if not isinstance(data, xr.Dataset):
+        names = list(steps.foreign_header or agent.feature_names)
+        data = xr.Dataset({"observation": (("step", "feature"), steps.rows)}, {"feature": names})
+    return agent, data, fingerprint(steps)

@@ -1,0 +1,57 @@
+"""Everything that decides the results of a job."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from rlshap.errors import check_choice, check_count, check_positive, check_seed, check_share
+from rlshap.explanation.backgrounds import DEFAULT_SIZE, Reduction, check_reduction
+from rlshap.explanation.engine import METHODS, Method
+from rlshap.explanation.targets import TargetName
+from rlshap.shapley.conditional import REMOVALS, Removal
+from rlshap.spaces.groups import GroupsLike
+from rlshap.studies.policy import background
+from rlshap.studies.protocol import Protocol
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`rlshap.audit` takes each field as a keyword, and documents it."""
+
+    seed: int = 0
+    episodes: int = 10
+    stochastic: bool = False
+    groups: GroupsLike = None
+    target: TargetName | None = None
+    n_states: int = 1000
+    tolerance: float = 0.01
+    method: Method = "auto"
+    removal: Removal = "marginal"
+    reduce: Reduction | None = None
+    background_size: int = DEFAULT_SIZE
+    blind_episodes: int = 100
+    background_states: int = 50
+    background_sizes: tuple[int, ...] = background.SIZES
+    repeats: int = 5
+    timeline_steps: int = 1000
+    share: float = 0.95
+    max_steps: int | None = None
+    protocol: Protocol = "default"
+    ignore_checks: bool = False
+
+    def __post_init__(self) -> None:
+        check_seed(self.seed)
+        for name in ("episodes", "n_states", "background_states", "timeline_steps"):
+            check_count(name, getattr(self, name))
+        check_count("blind_episodes", self.blind_episodes, 2)
+        background.check_settings(self.background_sizes, self.repeats, self.protocol)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, most=10**13)
+        check_positive("tolerance", self.tolerance, zero=True)
+        check_share(self.share)
+        check_choice("method", self.method, METHODS)
+        check_choice("removal", self.removal, REMOVALS)
+        check_reduction(self.reduce, self.background_size, self.removal)
+
+    def only(self, *names: str) -> dict[str, Any]:
+        """These settings, as keyword arguments."""
+        return {name: getattr(self, name) for name in names}

@@ -1,0 +1,80 @@
+"""How a study is declared for jobs: what it needs, how it is run, and what it costs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+
+import xarray as xr
+
+from rlshap.agent import Agent
+from rlshap.jobs.settings import Settings
+from rlshap.spaces.groups import Groups
+
+if TYPE_CHECKING:
+    from rlshap.jobs.forecast import Speeds
+
+Depth = Literal["explain", "audit", "deep"]
+DEPTHS = get_args(Depth)
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a study is run on. `pool` is the background, `episodes` are explained, and `results` are those so far."""
+
+    agent: Agent
+    pool: xr.Dataset
+    episodes: xr.Dataset
+    groups: Groups
+    target: str
+    settings: Settings
+    results: Mapping[str, xr.Dataset] = field(default_factory=dict)
+
+    @property
+    def policy_options(self) -> dict[str, Any]:
+        """The keyword arguments that every study of the policy takes. The job has passed the checks already."""
+        options = {"background": self.pool, "groups": self.groups, "target": self.target, "ignore_checks": True}
+        return options | self.settings.only("seed")
+
+    @property
+    def blinding_options(self) -> dict[str, Any]:
+        """The keyword arguments that every study in closed loop takes."""
+        options = {
+            "reference": self.reference,
+            "groups": self.groups,
+            "seed": self.settings.seed + 2,
+            "ignore_checks": True,
+        }
+        return options | self.settings.only("removal", "stochastic")
+
+    @property
+    def reference(self) -> xr.Dataset:
+        """The steps whose mean replaces a blinded feature. The paper takes only the explained states."""
+        if self.settings.protocol == "paper" and "explanation" in self.results:
+            return self.episodes.isel(step=self.results["explanation"]["step"].values)
+        return self.episodes
+
+
+class Cost(NamedTuple):
+    """`work` is a few words for the forecast, such as "500 episodes"."""
+
+    work: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Study:
+    """A result that jobs make. It is stored as `name`.nc, and studies run in the order of their declaration."""
+
+    name: str
+    run: Callable[[Job], xr.Dataset]
+    depth: Depth = "audit"
+    """The shallowest command that runs it: `explain`, `audit` or `audit --deep`."""
+    needs: tuple[str, ...] = ()
+    """The earlier studies whose results it reads from `Job.results`."""
+    needs_simulator: bool = False
+    settings: tuple[str, ...] = ()
+    """The fields of `Settings` that only this study depends on. Once it has begun, a folder takes no other values."""
+    obstacle: Callable[[Job], str | None] = lambda job: None
+    """Says why it cannot be run for this agent, if that is so."""
+    cost: "Callable[[Job, Speeds], Cost] | None" = None
+    """A study without one is taken to be instant."""

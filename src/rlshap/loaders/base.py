@@ -1,0 +1,73 @@
+"""What a loader is, and the options that it is given."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from rlshap.errors import RlshapError
+from rlshap.simulators.base import Environment
+
+if TYPE_CHECKING:
+    import gymnasium as gym
+    from stable_baselines3.common.vec_env import VecNormalize
+
+EnvLike: TypeAlias = "str | Callable[..., gym.Env] | Environment"
+StatisticsLike: TypeAlias = "str | os.PathLike[str] | VecNormalize | Literal[False]"
+OutputChoice = int | str | slice
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """The options of `load_agent` that a loader acts on. `name` is what the agent will be called."""
+
+    name: str
+    env: "EnvLike | None" = None
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    vecnormalize: "StatisticsLike | None" = None
+    frames: int | None = None
+    output: OutputChoice | None = None
+    action_bounds: tuple[Any, Any] | None = None
+    discrete: int | None = None
+    one_row: bool = False
+    trust_code: bool = False
+
+    def refuse(self, *names: str, because: str) -> None:
+        """Stop if one of these options is set, so that none is silently ignored."""
+        for option in fields(self):
+            if option.name in names and getattr(self, option.name) is not option.default:
+                raise RlshapError(f"{option.name} does not apply here, because {because}. Leave it out.")
+
+
+class Loader(ABC):
+    """Opens one kind of source. A source is an existing `Path`, or any Python object."""
+
+    description: str
+    """What it opens, for the list in the message about a source that no loader recognises."""
+
+    @abstractmethod
+    def recognises(self, source: Any) -> bool: ...
+
+    @abstractmethod
+    def load(self, source: Any, options: LoadOptions) -> Any:
+        """Return an Agent, or else a source for another loader, such as a function or a torch module."""
+
+
+def environment_from(env: EnvLike, kwargs: Mapping[str, Any]) -> tuple[Environment, tuple[str, ...]]:
+    """The environment that `env=` names, and a note if a retired id had to be replaced."""
+    from rlshap.simulators.gym import GymEnvironment
+    from rlshap.simulators.ids import successor
+
+    if isinstance(env, Environment):
+        if kwargs:
+            raise RlshapError("env_kwargs applies to Gymnasium ids and factories only. Leave it out.")
+        return env, ()
+    if isinstance(env, str) and not env.strip():
+        raise RlshapError("env is empty. Give a Gymnasium id or package.module:factory, or leave it out.")
+    if not isinstance(env, str) and not callable(env):
+        raise RlshapError(f"env is a {type(env).__name__}. Give an id, or a function that makes a new environment.")
+    environment = GymEnvironment(env, kwargs)
+    if (env_id := environment.registered_id) and (newer := successor(env_id)) != env_id:
+        return GymEnvironment(newer, kwargs), (f"{env_id} is retired; using {newer}, its nearest successor.",)
+    return environment, ()

@@ -1,0 +1,52 @@
+"""Files that torch writes: TorchScript and `torch.export` programs, and bare weights, which are refused."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+from rlshap.errors import RlshapError
+from rlshap.file_kinds import FileKind, kind_of, reading, zip_members
+from rlshap.loaders.base import Loader, LoadOptions
+
+TORCHSCRIPT = "constants.pkl"
+SAVED_OBJECT = "data.pkl"
+EXPORTED_PROGRAM = ("archive_format", "serialized_exported_program.json")
+
+
+def _holds(path: Path, *names: str) -> bool:
+    return any(member.rpartition("/")[2] in names for member in zip_members(path))
+
+
+class TorchFileLoader(Loader):
+    description = "TorchScript and torch.export files"
+
+    def recognises(self, source: Any) -> bool:
+        if not isinstance(source, Path) or not source.is_file():
+            return False
+        return kind_of(source) is FileKind.LEGACY_TORCH or _holds(source, SAVED_OBJECT, *EXPORTED_PROGRAM)
+
+    def load(self, source: Path, options: LoadOptions) -> Any:
+        """Return the program as a torch module."""
+        if not _holds(source, TORCHSCRIPT, *EXPORTED_PROGRAM):
+            legacy = " in its legacy format" if kind_of(source) is FileKind.LEGACY_TORCH else ""
+            raise RlshapError(
+                f"{source} was written by torch.save{legacy}, and does not say how its weights are used. Build the "
+                "network, load the weights, and pass that module (package.module:name on the command line)."
+            )
+        if not options.trust_code:
+            raise RlshapError(
+                f"{source} is a program, and loading it runs it. If you trust it, pass --trust-code (trust_code=True)."
+            )
+        import torch
+
+        with reading(source, "a TorchScript or torch.export file", FileKind.ZIP), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if not _holds(source, TORCHSCRIPT):
+                return torch.export.load(io.BytesIO(source.read_bytes())).module(check_guards=False)
+            if not hasattr(torch.jit, "load"):
+                raise RlshapError(
+                    f"{source} is a TorchScript file, which torch {torch.__version__} no longer reads. Install a "
+                    "torch older than 2.16, or export the policy to ONNX."
+                )
+            return torch.jit.load(source, map_location="cpu").eval()

@@ -1,0 +1,57 @@
+"""Does the choice of the background matter?"""
+
+import xarray as xr
+
+from rlshap import plots
+from rlshap.report.parts import Chapter, Exhibit, Section
+from rlshap.runs.folder import Run
+
+
+def episode_error(study: xr.Dataset) -> str:
+    """The error of a Shapley value that comes from the luck of the background's episodes."""
+    error = f"{float(study['episode_error']):.2g} σ"
+    return f"at most {error}" if study.attrs.get("episode_error_is_bound") else error
+
+
+def section(run: Run) -> Section:
+    study = run.background
+    largest = study["size"].max().item()
+    sampled, centres = (str(size or f"more than {largest}") for size in study["sufficient_size"].values)
+    episodes = study.attrs["episodes"]
+    needed = int(study["episodes_needed"])
+    if needed > episodes:
+        advice = f"About {needed:,} episodes would bring that down to {study.attrs['goal']} σ."
+    else:
+        advice = "No more episodes are needed."
+    answer = (
+        f"The background comes from {episodes} episodes. With other episodes, a Shapley value would differ by "
+        f"{episode_error(study)}. {advice} Other tools reduce the background to a few rows. To keep the error under "
+        f"half the spread of the values, that takes {sampled} sampled rows or {centres} KMeans centres."
+    )
+    exhibits = [
+        Exhibit(
+            "background_error",
+            f"The error of a reduced background, as the mean ± σ of {study.sizes['repeat']} repeats. Hollow triangles "
+            "are upper bounds, where the error is too small to measure.",
+            lambda: plots.background_error(study),
+            study[["rmse", "resolution"]],
+        ),
+        Exhibit(
+            "background_time",
+            "The time that each size of background takes.",
+            lambda: plots.background_time(study),
+            study[["seconds", "reduction_seconds", "kernel_seconds"]],
+            folded=True,
+        ),
+        Exhibit(
+            "background_dependence",
+            "The Shapley values from sampled backgrounds of each size.",
+            lambda: plots.background_dependence(study),
+            study[["shap", "observation"]].isel(output=slice(2)),
+            folded=True,
+        ),
+    ]
+    return Section("background", "Does the background matter?", answer, exhibits)
+
+
+CHAPTER = Chapter("background", section)

@@ -1,0 +1,50 @@
+"""What happens during an episode?"""
+
+from rlshap import plots
+from rlshap.plots.theme import TOP, leading
+from rlshap.plots.time import DEFAULT_STEPS
+from rlshap.report.parts import Chapter, Exhibit, Section, of_first_outputs
+from rlshap.runs.folder import Run
+
+
+def section(run: Run) -> Section:
+    episode = run.timeline
+    start = episode.isel(state=slice(DEFAULT_STEPS))
+    start = start.sel(feature=leading(start, TOP))
+    answer = (
+        "When an output jumps, the Shapley values of most features jump with it. A feature's share of the output's "
+        "deviation from its mean does not, so a jump of the share is a real shift between features. "
+    )
+    if jumps := int(episode["jump"].sum()):
+        shifts = int(episode["shift"].sum())
+        answer += f"Of {jumps:,} jumps in these {episode.sizes['state']:,} steps, {shifts:,} are real shifts."
+    else:
+        answer += "No value jumps in this episode."
+    exhibits = [
+        Exhibit(
+            "timeline",
+            "The output over the first steps, and below it each feature's Shapley value. Dots mark real shifts."
+            f"{of_first_outputs(episode, 2)}",
+            lambda: plots.timeline(episode),
+            start[["shap", "stderr", "prediction"]].isel(output=slice(2)),
+            folded=True,
+        ),
+        Exhibit(
+            "shares",
+            f"The same steps, as shares of the output's deviation.{of_first_outputs(episode, 1)}",
+            lambda: plots.shares(episode),
+            start[["share", "jump", "shift"]].isel(output=[0]),
+            folded=True,
+        ),
+        Exhibit(
+            "rl_shap",
+            "The RL-SHAP diagram shows each feature's own readings, coloured by its Shapley value.",
+            lambda: plots.rl_shap(episode),
+            start[["observation", "shap"]].isel(output=[0]),
+            folded=True,
+        ),
+    ]
+    return Section("timeline", "What happens during an episode?", answer, exhibits)
+
+
+CHAPTER = Chapter("timeline", section)

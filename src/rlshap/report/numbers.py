@@ -1,0 +1,59 @@
+"""Numbers as text, rounded to their error."""
+
+import math
+from typing import SupportsFloat
+
+import xarray as xr
+
+CORRELATION_ERROR = 0.05  # gives two decimals
+
+
+def rounded(value: SupportsFloat, error: SupportsFloat) -> str:
+    """The value to the decimal place of the error's first digit, or of its second if the first is 1."""
+    value = float(value)
+    error = abs(float(error))
+    if not math.isfinite(value):
+        return "n/a"
+    if not math.isfinite(error) or error < 1e-4 * abs(value) or error < 1e-9:
+        error = 1e-3 * abs(value) or 2.0
+    places = -math.floor(math.log10(error / 2))
+    without_negative_zero = round(value, places) + 0
+    return f"{without_negative_zero:,.{max(places, 0)}f}".replace("-", "−")
+
+
+def with_range(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat, *, finest: float = math.inf) -> str:
+    """Such as "0.31 (0.28 to 0.35)". `finest` asks for at least as many digits as an error of that size deserves."""
+    return _ranged(float(value), float(low), float(high), min((float(high) - float(low)) / 2, finest))
+
+
+def percent_with_range(value: SupportsFloat, low: SupportsFloat, high: SupportsFloat) -> str:
+    """Such as "31% (28% to 35%)", in whole percents or tenths."""
+    half_width = 100 * (float(high) - float(low)) / 2
+    return _ranged(100 * float(value), 100 * float(low), 100 * float(high), max(0.5, min(half_width, 9)), "%")
+
+
+def _ranged(value: float, low: float, high: float, error: float, unit: str = "") -> str:
+    if math.isnan(low):
+        return rounded(value, math.nan) + unit
+    middle, start, stop = (rounded(number, error) + unit for number in (value, low, high))
+    return middle if start == stop else f"{middle} ({start} to {stop})"
+
+
+def percent_interval(result: xr.Dataset | dict[str, float], name: str) -> str:
+    """The variable `name` with its `_low` and `_high`."""
+    return percent_with_range(result[name], result[f"{name}_low"], result[f"{name}_high"])
+
+
+def correlation(agreement: xr.Dataset, name: str) -> str:
+    value, low, high = (rounded(agreement[name + suffix], CORRELATION_ERROR) for suffix in ("", "_low", "_high"))
+    return value if value == "n/a" else f"{value} ({low} to {high})"
+
+
+def plus_minus(value: SupportsFloat, error: SupportsFloat) -> str:
+    if float(error) > 0:
+        return f"{rounded(value, error)} ± {rounded(error, error)}"
+    return rounded(value, 0)
+
+
+def mean_and_spread(returns: xr.DataArray) -> str:
+    return plus_minus(returns.mean(), returns.std())

@@ -1,0 +1,43 @@
+"""Recorded episodes as a Dataset."""
+
+import numpy as np
+import xarray as xr
+
+from rlshap.agent import Agent
+from rlshap.execution.resources import Arrays
+from rlshap.execution.seeds import episode_seeds
+from rlshap.rollouts.loop import PolicyMode
+from rlshap.rollouts.play import play
+
+
+def record(agent: Agent, episodes: int, seed: int, policy: PolicyMode = "deterministic") -> xr.Dataset:
+    """What `collect` returns, without its checks."""
+    seeds = episode_seeds(seed, episodes)
+    return episodes_dataset(agent, seeds, play(agent, seeds, policy=policy, record=True), policy)
+
+
+def episodes_dataset(agent: Agent, seeds: np.ndarray, played: Arrays, policy: PolicyMode) -> xr.Dataset:
+    width = agent.layout.width
+    lengths = played["length"]
+    dataset = xr.Dataset(
+        {
+            "observation": (("step", "feature"), played["rows"][:, :width]),
+            "action": (("step", "output"), played["action"]),
+            "reward": ("step", played["reward"]),
+            "episode_return": ("episode", played["return"]),
+            "length": ("episode", lengths),
+            "terminated": ("episode", played["terminated"]),
+            "seed": ("episode", seeds),
+        },
+        {
+            "feature": list(agent.feature_names),
+            "output": list(agent.action_names),
+            "episode": np.arange(len(seeds)),
+            "episode_index": ("step", np.repeat(np.arange(len(seeds)), lengths)),
+            "time": ("step", np.concatenate([np.arange(length) for length in lengths])),
+        },
+        {"policy": policy, "agent_sha256": agent.sha256, "env": agent.environment().label},
+    )
+    if agent.actor.context_size:
+        dataset["context"] = ("step", "context_item"), played["rows"][:, width:]
+    return dataset

@@ -1,0 +1,140 @@
+"""The plain sampler: evaluate a pilot design, and then more designs for each state that is not yet precise enough."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlshap.errors import RlshapError
+from rlshap.shapley.budgets import PlannedDesign, count_queries, nested_designs
+from rlshap.shapley.design import draw_design
+from rlshap.shapley.estimate import Estimate, RunningMean
+from rlshap.shapley.games import Game
+from rlshap.shapley.regression import Regression
+from rlshap.shapley.scheduler import Job, Scheduler
+from rlshap.shapley.tuning import TUNING
+
+MOST_EXACT_PLAYERS = 20
+MOST_QUERIES = 10**10  # for one state
+
+
+@dataclass(frozen=True)
+class Precision:
+    """A state is precise enough if the RMS of stderr / `unit`, over players and outputs, is at most `tolerance`."""
+
+    unit: Tensor
+    """One per output."""
+    tolerance: float
+    budget: float = math.inf
+    """The most queries per state, on average. If it runs out, the tolerance is missed."""
+
+
+class EvaluatedDesign(NamedTuple):
+    states: np.ndarray
+    n_pairs: int
+    estimate: Estimate
+
+
+class EnumerationIsCheaper(Exception):
+    """The designs that are still needed would cost more than evaluating every coalition on every row."""
+
+
+def exact_queries(game: Game) -> float:
+    """How many queries per state the exact values take."""
+    return 2**game.n_players * len(game.weights) if game.n_players <= MOST_EXACT_PLAYERS else math.inf
+
+
+class Sampler:
+    """Plans designs, draws them and evaluates them. Its estimates are of φ − mean(φ), as those of `Regression`."""
+
+    def __init__(self, game: Game, precision: Precision, rng: np.random.Generator, scheduler: Scheduler) -> None:
+        self.game = game
+        self.precision = precision
+        self.rng = rng
+        self.scheduler = scheduler
+        self.n_queries = 0
+        self.all_states = np.arange(game.n_states)
+        allowed_norm = precision.unit * precision.tolerance * math.sqrt(game.n_players * game.n_outputs)
+        self._error_scale = (1 / allowed_norm).to(game.dtype).repeat(TUNING.replicates * game.n_players)
+
+    def scaled_errors(self, estimate: Estimate) -> Tensor:
+        """Each state's error replicates as one vector, whose length is 1 where the tolerance is just met."""
+        return estimate.errors.flatten(1) * self._error_scale
+
+    def relative_variance(self, estimate: Estimate) -> Tensor:
+        """Each state's variance divided by what the tolerance allows."""
+        return torch.linalg.vector_norm(self.scaled_errors(estimate), dim=1).square()
+
+    def run_pilot(self, n_pairs: int) -> RunningMean:
+        """Evaluate one design for all states. Its errors show how many more pairs each state needs."""
+        (pilot,) = self.evaluate([PlannedDesign(n_pairs, self.all_states)])
+        effective_size = pilot.estimate.values.new_full((self.game.n_states,), pilot.n_pairs**TUNING.size_exponent)
+        return RunningMean(pilot.estimate, effective_size, TUNING.size_exponent)
+
+    def top_up(self, mean: RunningMean) -> None:
+        """Add designs to the mean until every state is precise enough, or the budget is spent."""
+        for attempt in itertools.count():
+            plan = self.within_budget(self.plan_top_up(mean, attempt))
+            if not plan:
+                return
+            for design in self.evaluate(plan):
+                mean.add(*design)
+
+    def plan_top_up(self, mean: RunningMean, attempt: int = 0) -> list[PlannedDesign]:
+        """A state with k times the allowed variance needs k − 1 times its present effective size in addition."""
+        variance = self.relative_variance(mean.estimate)
+        if not variance.isfinite().all():
+            return []  # more sampling would not help, and the caller reports the NaN
+        # The last term doubles with each attempt, so that a state which keeps missing narrowly is soon done.
+        shortfall = (variance - 1) * (1 + TUNING.top_up_margin) + 0.02 * 2**attempt
+        needs = mean.effective_size * shortfall * (variance > 1)
+        return nested_designs(needs.cpu().numpy().astype(float), self.game.n_players, TUNING.size_exponent)
+
+    def within_budget(self, plan: Sequence[PlannedDesign]) -> list[PlannedDesign]:
+        """The plan, with tiny designs enlarged, and with all of them shrunk if the budget requires that."""
+        game = self.game
+        least_pairs = TUNING.least_pairs_per_player * game.n_players
+        plan = [PlannedDesign(max(least_pairs, n_pairs), states) for n_pairs, states in plan]
+        wanted = count_queries(plan)
+        budget_left = self.precision.budget * game.n_states - self.n_queries
+        affordable = min(wanted, budget_left)
+        if affordable >= game.n_states * exact_queries(game):
+            raise EnumerationIsCheaper
+        if not affordable < game.n_states * MOST_QUERIES:
+            raise RlshapError("The tolerance is too small to reach for this policy. Raise it.")
+        if wanted > budget_left:
+            shrunk = [PlannedDesign(n_pairs * budget_left / wanted, states) for n_pairs, states in plan]
+            plan = [design for design in shrunk if design.n_pairs >= least_pairs]
+        self.scheduler.expect(1.05 * affordable)
+        return plan if budget_left > self.n_queries / 8 else []  # a small remainder would hardly lower the error
+
+    def evaluate(self, plan: Sequence[PlannedDesign]) -> Iterator[EvaluatedDesign]:
+        """Draw each planned design, and evaluate it for its states."""
+        self.game.use_cheaper_model(int(count_queries(plan)), self.precision.tolerance, self.rng)
+        designs = self._in_parts(plan)
+        while group := list(itertools.islice(designs, TUNING.designs_at_once)):
+            # Each design gets its generator here, so that the threads' order cannot change what is drawn.
+            seeded = [(design, self.rng.spawn(1)[0]) for design in group]
+            regressions = list(self.scheduler.map(self._draw, seeded))
+            jobs = [Job(fit, design.states, 2 * fit.n_pairs) for fit, design in zip(regressions, group, strict=True)]
+            for job, chunks in zip(jobs, self.scheduler.run(jobs, self.game), strict=True):
+                self.n_queries += job.queries_per_state * len(job.states)
+                yield EvaluatedDesign(job.states, job.queries_per_state // 2, Estimate.concatenate(chunks))
+
+    def _in_parts(self, plan: Sequence[PlannedDesign]) -> Iterator[PlannedDesign]:
+        """The plan with each large design replaced by several equal, smaller ones."""
+        n_players = self.game.n_players
+        most_pairs = min(TUNING.most_pairs, TUNING.most_mask_entries // n_players)
+        most_pairs = max(most_pairs, TUNING.least_pairs_per_player * n_players)
+        for n_pairs, states in plan:
+            n_parts = math.ceil(n_pairs / most_pairs)
+            yield from [PlannedDesign(math.ceil(n_pairs / n_parts), states)] * n_parts
+
+    def _draw(self, seeded: tuple[PlannedDesign, np.random.Generator]) -> Regression:
+        planned, rng = seeded
+        return Regression(self.game, draw_design(self.game, int(planned.n_pairs), rng))

@@ -1,0 +1,118 @@
+"""A layer over the plain sampler that samples the states' innovations (see `sharing`) in place of the states.
+
+It starts from the pilot, and hands back a mean in which nearly every state is precise enough. The plain sampler
+then tops up the few that are not.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlshap.shapley.budgets import PlannedDesign, count_queries, nested_designs, optimal_sizes
+from rlshap.shapley.estimate import Estimate, RunningMean
+from rlshap.shapley.sampler import Sampler
+from rlshap.shapley.sharing import decompose
+from rlshap.shapley.tuning import TUNING
+
+COLUMNS_PER_TASK = 272
+NEGLIGIBLE_SHARE = 1 / 30  # of the queries so far; a top-up that costs less is not worth another shared round
+
+
+def sample_together(sampler: Sampler, pilot: RunningMean, pilot_pairs: int) -> RunningMean:
+    """Sample innovations for as long as that is cheaper than topping up each state alone."""
+    innovations = Innovations(sampler, pilot, sort_by_budget=False)
+    plan = innovations.plan(pilot, TUNING.rough_target_variance)
+    if _repays_second_pilot(sampler, plan):
+        _add_second_pilot(sampler, pilot, pilot_pairs, plan)
+        if not pilot.estimate.is_finite:
+            return pilot
+        innovations = Innovations(sampler, pilot, sort_by_budget=True)
+        plan = innovations.plan(pilot, TUNING.target_variance)
+
+    # What each state's variance would be at an effective size of 1, if it were sampled alone.
+    noise_alone = sampler.relative_variance(pilot.estimate) * pilot.effective_size
+    mean = pilot
+    for _ in range(TUNING.most_shared_rounds):
+        innovations.evaluate(plan)
+        estimate = innovations.as_states()
+        # A later top-up is weighted against this estimate, so it needs the size that would give the same variance.
+        equivalent_size = (noise_alone / sampler.relative_variance(estimate)).nan_to_num(nan=0, posinf=0)
+        mean = RunningMean(estimate, torch.maximum(mean.effective_size, equivalent_size), TUNING.size_exponent)
+
+        cost_alone = count_queries(sampler.plan_top_up(mean))
+        if cost_alone <= NEGLIGIBLE_SHARE * sampler.n_queries:
+            break
+        plan = innovations.plan(mean, TUNING.target_variance)
+        if not 0 < count_queries(plan) < cost_alone:
+            break
+    return mean
+
+
+def _repays_second_pilot(sampler: Sampler, plan: list[PlannedDesign]) -> bool:
+    game = sampler.game
+    saved = TUNING.saving_by_second_pilot * count_queries(plan) * game.query_cost
+    errors_per_state = TUNING.replicates * game.n_players * game.n_outputs
+    return saved > game.n_states**2 * (errors_per_state + TUNING.decomposition_cost)
+
+
+def _add_second_pilot(sampler: Sampler, pilot: RunningMean, pilot_pairs: int, plan: list[PlannedDesign]) -> None:
+    planned_pairs_per_state = count_queries(plan) / 2 / sampler.game.n_states
+    n_pairs = max(min(TUNING.second_pilot_share * planned_pairs_per_state, TUNING.most_second_pilot), pilot_pairs)
+    for design in sampler.evaluate(sampler.within_budget([PlannedDesign(n_pairs, sampler.all_states)])):
+        pilot.add(*design)
+
+
+class Innovations:
+    """The running mean of the innovations. In its plans, `states` are positions in the decomposition's order."""
+
+    def __init__(self, sampler: Sampler, pilot: RunningMean, *, sort_by_budget: bool) -> None:
+        self.sampler = sampler
+        parallel_map = sampler.scheduler.map
+        errors = sampler.scaled_errors(pilot.estimate)
+        products = parallel_map(lambda columns: columns @ columns.T, errors.split(COLUMNS_PER_TASK, dim=1))
+        covariance = sum(products, errors.new_zeros(()))
+        pilot_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
+        n_samples = min(errors.shape[1], int(pilot_pairs * sampler.game.n_outputs))
+        self.decomposition = decompose(covariance, n_samples, parallel_map, sort_by_budget=sort_by_budget)
+        self.position_of_state = np.argsort(self.decomposition.order)
+
+        everyone = sampler.all_states
+        estimate = self.decomposition.innovations(
+            pilot.estimate.of_states(self.decomposition.order), everyone, everyone
+        )
+        exponent = TUNING.innovation_size_exponent
+        self.mean = RunningMean(estimate, pilot.effective_size ** (exponent / TUNING.size_exponent), exponent)
+
+    def plan(self, states_mean: RunningMean, target_variance: float) -> list[PlannedDesign]:
+        """The designs that would bring every state to `target_variance`, as a share of what is allowed."""
+        sampler = self.sampler
+        influence = self.decomposition.inverse.square()
+        size = self.mean.effective_size
+        noise = sampler.relative_variance(self.mean.estimate) * size
+        measured = sampler.relative_variance(states_mean.estimate)[self.decomposition.order]
+        # The plan takes the innovations to be independent, which they are not quite. So it is calibrated, state by
+        # state, to predict the variance that is measured now.
+        predicted = influence @ (noise / size)
+        calibration = ((predicted + 1e-30) / (measured + 1e-30)).clamp(1e-3, 1e3)
+        allowed = calibration * torch.where(measured > 1, target_variance, max(target_variance, 1))
+        needs = (optimal_sizes(influence, noise, size, allowed) - size).cpu().numpy().astype(float)
+        designs = nested_designs(needs, sampler.game.n_players, TUNING.innovation_size_exponent)
+        return sampler.within_budget(
+            [PlannedDesign(n_pairs, self.decomposition.positions_needed(wanted)) for n_pairs, wanted in designs]
+        )
+
+    def evaluate(self, plan: list[PlannedDesign]) -> None:
+        by_state = [PlannedDesign(n_pairs, self.decomposition.order[positions]) for n_pairs, positions in plan]
+        for states, n_pairs, estimate in self.sampler.evaluate(by_state):
+            positions = self.position_of_state[states]
+            covered = self.decomposition.innovations_covered(positions)
+            self.mean.add(covered, n_pairs, self.decomposition.innovations(estimate, positions, covered))
+
+    def as_states(self) -> Estimate:
+        """The estimate of every state, in the states' own order."""
+        inverse = self.decomposition.inverse[self.position_of_state]
+
+        def multiply(matrix: Tensor) -> Tensor:
+            return torch.cat(list(self.sampler.scheduler.map(inverse.mm, matrix.split(COLUMNS_PER_TASK, dim=1))), 1)
+
+        return self.mean.estimate.combine_states(multiply)

@@ -1,0 +1,42 @@
+"""Looking at the wrappers of a Gymnasium environment one at a time."""
+
+import copy
+
+import gymnasium as gym
+import numpy as np
+
+from rlshap.execution.watchdog import heartbeat
+from rlshap.spaces.layout import parts_of
+
+
+def layers(env: gym.Env) -> list[gym.Env]:
+    """The bare environment, and then each wrapper around it from the inside out."""
+    return [*layers(env.env), env] if isinstance(env, gym.Wrapper) else [env]
+
+
+def short_episode(env: gym.Env, most_steps: int) -> tuple[np.ndarray, list[float]]:
+    """The observations (step, input) and the rewards of random play. A repeatable environment always gives the same."""
+    parts = list(parts_of(env.observation_space))
+    action_space = copy.deepcopy(env.action_space)
+    action_space.seed(0)
+    observation, _ = env.reset(seed=0)
+    rows = []
+    rewards: list[float] = []
+    ended = False
+    while not ended:
+        rows.append(np.concatenate([np.ravel(part.pick(observation)) for part in parts]))
+        observation, reward, terminated, truncated, _ = env.step(action_space.sample())
+        heartbeat.beat()
+        rewards.append(float(reward))
+        ended = terminated or truncated or len(rewards) >= most_steps
+    return np.array(rows), rewards
+
+
+def first_unrepeatable_layer(env: gym.Env) -> gym.Env | None:
+    """The innermost layer that gives two different episodes for one seed."""
+    for layer in layers(env):
+        first_rows, first_rewards = short_episode(layer, 20)
+        second_rows, second_rewards = short_episode(layer, 20)
+        if first_rewards != second_rewards or not np.array_equal(first_rows, second_rows):
+            return layer
+    return None
