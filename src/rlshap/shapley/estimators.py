@@ -78,11 +78,12 @@ def sampled(
 ) -> Estimate:
     """Sample coalitions and rows until every state is precise enough, or enumerate them if that costs less.
 
-    A sample that misses a rare row does not show that it is missing anything. So rare rows form a game of their
-    own, which is sampled apart, and the two results are added by their weights.
+    A sample that misses a rare row does not show that it is missing anything. So rare rows that act unlike the
+    others form a game of their own, which is sampled apart, and the two results are added by their weights.
     """
     rare_rows = game.rare_rows()
-    if not len(rare_rows) or _should_enumerate(game, _pilot_size(game, precision)):
+    needs_split = len(rare_rows) and not _should_enumerate(game, _pilot_size(game, precision))
+    if not (needs_split and _act_differently(game, rare_rows)):
         estimate = _sample(game, precision, rng, scheduler, pilot_pairs)
         return estimate if estimate.is_exact else estimate.adding_up_to(game.totals())
     rare = RowSubset(game, rare_rows)
@@ -99,6 +100,29 @@ def sampled(
     common_estimate = _sample(common, common_precision, rng, scheduler, pilot_pairs)
     both = Estimate.weighted_sum([common.mass, rare.mass], [common_estimate, rare_estimate])
     return both if both.is_exact else both.adding_up_to(game.totals())
+
+
+def _act_differently(game: Game, rare_rows: np.ndarray) -> bool:
+    """Whether the total, or the interactions, are much larger on these rows than on the others, in a few states.
+
+    The interactions are measured by v(S) + v(not S) − v(all) − v(none), which is zero in an additive game.
+    """
+    rng = np.random.default_rng(0)  # this only chooses between two unbiased estimators
+    states = np.unique(np.linspace(0, game.n_states - 1, TUNING.rare_probe_states).astype(int))
+    n_pairs = max(TUNING.least_rare_probes, len(rare_rows))
+    masks = rng.random((n_pairs, game.n_players)) < 0.5
+
+    def mean_squares(rows: np.ndarray) -> torch.Tensor:
+        """(total or interactions, output)"""
+        everyone = np.ones_like(masks)
+        part, rest, full, empty = (game.payoff_function(m, rows)(states) for m in (masks, ~masks, everyone, ~everyone))
+        total = full - empty - game.totals()[states, None]
+        return torch.stack([total, part + rest - full - empty]).square().mean((1, 2))
+
+    on_rare = mean_squares(np.resize(rare_rows, n_pairs))
+    on_others = mean_squares(rng.choice(np.delete(np.arange(len(game.weights)), rare_rows), n_pairs))
+    rounding = 1e-10 * on_others[0]
+    return not (on_rare <= TUNING.rare_variance_ratio * on_others + rounding).all()
 
 
 def _sample(

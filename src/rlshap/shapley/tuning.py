@@ -35,6 +35,10 @@ class Tuning:
     rare_row_deviations: float = 8
     most_rare_share: float = 0.02
     """A row with an input this many standard deviations out is rare. At most this share of the rows counts so."""
+    rare_probe_states: int = 32
+    least_rare_probes: int = 64
+    rare_variance_ratio: float = 10
+    """Rare rows are sampled apart if their payoffs vary this many times more than the others', in a small probe."""
     rare_error_share: float = 0.3
     """The share of the tolerance that the rare rows' error may take, which is 9% of the variance."""
 
