@@ -23,6 +23,7 @@ from rlshap.rollouts.steps import Data, Steps, agent_and_steps, as_steps
 from rlshap.spaces.groups import MOST_FEATURES, Groups, GroupsLike, resolve_groups
 
 MOST_COMPARED_ROWS = 50_000
+ROWS_FOR_LAST_INPUT = 4000  # with fewer, a real observation often has no close neighbour among them
 PROBED_GROUPS = 16  # for an image without groups, where any mix of inputs will do
 
 Thoroughness = Literal["faults only", "everything"]
@@ -206,13 +207,15 @@ def _last_input_beside_episodes(trials: Trials) -> LastInput:
     if trials.agent.training.last_input is None:
         return LastInput.MISSING
     own: PolicyMode = "stochastic" if trials.agent.actor.sample else "deterministic"
-    for count in (closed_loop.FIRST_ROUND, closed_loop.USUAL_ROUND):
+    for count in (closed_loop.FIRST_ROUND, closed_loop.USUAL_ROUND, *closed_loop.FURTHER_ROUNDS):
         for policy in (own, "random"):
             trials.ensure(policy, len(trials.returns(policy)) + count, record=True)
         if not (played := trials.recorded(own, "random", "deterministic")):
             return LastInput.NEAR_THE_DATA
-        looks = judge_last_input(trials.agent, np.vstack(played)[:, : trials.agent.layout.width])
-        if looks in (LastInput.RAW, LastInput.NORMALISED):
+        rows = np.vstack(played)[:, : trials.agent.layout.width]
+        looks = judge_last_input(trials.agent, rows)
+        has_seen_enough = len(rows) >= ROWS_FOR_LAST_INPUT and count >= closed_loop.USUAL_ROUND
+        if looks in (LastInput.RAW, LastInput.NORMALISED) or has_seen_enough or trials.cut_short:
             break
     return looks
 
