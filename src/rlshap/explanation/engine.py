@@ -16,11 +16,11 @@ from rlshap.execution.progress import share_reporter
 from rlshap.execution.resources import Arrays
 from rlshap.explanation.games import GameFactory, OpenGame
 from rlshap.runtime.modules import torch_threads
+from rlshap.shapley.background_error import MOST_BLOCKS, BlockShifts, measure_block_shifts, variance_between_blocks
 from rlshap.shapley.conditional_game import ConditionalGame, jackknife_shifts
 from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.estimators import exact, kernel_shap, sampled
 from rlshap.shapley.games import Game
-from rlshap.shapley.influence import MOST_BLOCKS, BlockShifts, measure_block_shifts, variance_between_blocks
 from rlshap.shapley.sampler import Precision
 from rlshap.shapley.scheduler import Scheduler
 from rlshap.shapley.strata import similarity_order

@@ -12,15 +12,25 @@ coalitions and rows is rarely affordable, so both are sampled. Read the modules 
 3. regression: from one design's payoffs to an estimate. estimate: the type that holds it with its errors.
 4. sampler: more designs, until the errors are small enough. budgets: how large those designs should be.
 5. sharing and shared_sampler: a layer on top, which lets similar states share their work.
-6. estimators: the three entry points, `exact`, `kernel_shap` and `sampled`.
+6. estimators: the three entry points. `sampled` is the default, beside `exact` and `kernel_shap`.
 
-The rest stands apart: conditional (another way to fill in absent players), influence (the error that comes from
-the background itself), pairs (interactions), scheduler (threads and progress) and tuning (the constants).
+The rest stands apart: conditional and conditional_game (another way to fill in absent players), background_error
+(the error that comes from the background itself), interactions (indices for two players), scheduler (threads and
+progress) and tuning (the constants). "The paper" is Engelhardt, Lange, Wiskott and Konen (2024), on the reliability
+of SHAP values in reinforcement learning.
 
 Words that are used throughout:
 
-    query    one payoff, that is, one coalition on one row for one state
-    pair     a coalition and its complement on the same row, which takes two queries
-    design   a list of pairs; it does not depend on the state
-    mask     a coalition as booleans, one per player
+    state           one input of the model that is to be explained; each has its own game
+    mask            a coalition as booleans, one per player
+    query           one payoff, that is, one coalition on one row for one state
+    pair            a coalition and its complement on the same row, which takes two queries
+    size            the number of players in a coalition, or on a pair's smaller side
+    design          a list of pairs; it does not depend on the state
+    stratum         a run of similar rows, which gets its own share of a design and its own regression
+    pilot           the first design, whose errors show how much more sampling each state needs
+    replicate       one of 32 sums of residuals with random signs; their squares add up to the variance
+    unit            what an output's errors are measured in, usually its standard deviation
+    effective size  a measure of sampling effort to which the variance is inversely proportional
+    innovation      what is left of a state's game after subtracting a combination of similar states' games
 """

@@ -34,16 +34,20 @@ def nested_designs(needs: np.ndarray, n_players: int, size_exponent: float) -> l
     sorted_needs = np.sort(needs[needs > 0])
     if not len(sorted_needs):
         return []
-    lowest = max(sorted_needs[0], min(n_players, sorted_needs[-1]))
-    grid = np.geomspace(lowest, sorted_needs[-1], TUNING.candidate_sizes)
-    levels = np.r_[0, np.unique(sorted_needs[np.searchsorted(sorted_needs, grid).clip(max=len(sorted_needs) - 1)])]
+    highest = sorted_needs[-1]
+    lowest = np.clip(n_players, sorted_needs[0], highest)  # no design has fewer pairs than players
+    grid = np.geomspace(lowest, highest, TUNING.candidate_sizes)
+    next_need = np.searchsorted(sorted_needs, grid).clip(max=len(sorted_needs) - 1)
+    levels = np.r_[0, np.unique(sorted_needs[next_need])]
     n_states_above = len(sorted_needs) - np.asarray(np.searchsorted(sorted_needs, levels, side="right"))
 
     cost_to_reach = np.zeros(len(levels))
     previous_level = np.zeros(len(levels), int)
     for level in range(1, len(levels)):
         n_pairs = (levels[level] - levels[:level]) ** (1 / size_exponent) + TUNING.pairs_lost_per_player * n_players
-        costs = cost_to_reach[:level] + (n_states_above[:level] + 2) * n_pairs + TUNING.design_overhead
+        cost_of_evaluating = n_states_above[:level] * n_pairs
+        cost_of_drawing = 2 * n_pairs + TUNING.design_overhead
+        costs = cost_to_reach[:level] + cost_of_evaluating + cost_of_drawing
         cost_to_reach[level] = costs.min()
         previous_level[level] = costs.argmin()
 
@@ -56,17 +60,20 @@ def nested_designs(needs: np.ndarray, n_players: int, size_exponent: float) -> l
     return plan
 
 
-def optimal_sizes(influence: Tensor, noise: Tensor, least: Tensor, allowed: Tensor) -> Tensor:
-    """The effective size n of each innovation (see `sharing`) that minimises Σ n, such that every state is precise.
+def optimal_sizes(reach: Tensor, noise: Tensor, least: Tensor, allowed: Tensor) -> Tensor:
+    """The effective size n of each innovation (see `sharing`) that makes every state precise at the least Σ n.
 
-    Innovation i has the variance noise_i / n_i, of which the share `influence[s, i]` reaches state s. So the
-    constraints are influence @ (noise / n) ≤ allowed, and n ≥ least. With a Lagrange multiplier per state, called
-    its price, the optimum is n = √(noise · (price @ influence)). The price of a state is raised while its variance
+    The result is approximate. A state that it leaves short is topped up afterwards.
+
+    Innovation i has the variance noise_i / n_i, of which the share `reach[s, i]` is in state s. So the
+    constraints are reach @ (noise / n) ≤ allowed, and n ≥ least. With a Lagrange multiplier per state, called
+    its price, the optimum is n = √(noise · (price @ reach)). The price of a state is raised while its variance
     is too large, and lowered while it is smaller than it need be.
     """
-    price = noise / allowed**2 + 1e-12
+    price = noise / allowed**2 + 1e-12  # the answer if each state were its own innovation
     for _ in range(PRICE_UPDATES):
-        sizes = torch.maximum((noise * (price @ influence)).sqrt(), least)
-        excess = influence @ (noise / sizes) / allowed
+        effective_sizes = torch.maximum((noise * (price @ reach)).sqrt(), least)
+        excess = reach @ (noise / effective_sizes) / allowed
+        # A variance falls as 1 / √price, so the full step would be excess². It is damped, because states interact.
         price = price * excess.clamp(0.25, 4) ** 1.5
-    return sizes
+    return effective_sizes

@@ -5,16 +5,17 @@ import torch
 from torch import Tensor
 
 from rlshap.blocks import rows_by_block
+from rlshap.shapley.background_error import MOST_BLOCKS
 from rlshap.shapley.conditional import Mixture
 from rlshap.shapley.design import draw_design
 from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.games import PayoffFunction
-from rlshap.shapley.influence import MOST_BLOCKS
 from rlshap.shapley.masking import MOST_ENTRIES, MaskingGame, Model
 from rlshap.shapley.regression import Regression
 
 JACKKNIFE_PAIRS_PER_PLAYER = 8
 LEAST_JACKKNIFE_PAIRS = 128
+MULTIPLICATIONS_PER_COVARIANCE = 6  # roughly what a conditional draw costs, per entry of the mixture's covariances
 
 
 class ConditionalGame(MaskingGame):
@@ -26,7 +27,7 @@ class ConditionalGame(MaskingGame):
         super().__init__(model, states, background, np.full(n_rows, 1 / n_rows), player_of_input)
         self.mixture = mixture
         self.queries_per_task = 2**21  # a task's conditioning is shared by its states, so tasks should be large
-        self.query_cost += 50 * mixture.covariances.size // 8
+        self.query_cost += MULTIPLICATIONS_PER_COVARIANCE * mixture.covariances.size
 
     def _base_weights(self) -> np.ndarray:
         return self.mixture.row_weights

@@ -36,8 +36,8 @@ class Design:
     """(stratum): its share of the rows' weight."""
     replicate: np.ndarray
     """(stratum, pair): the error replicate that the pair's residual is added to."""
-    sign: np.ndarray
-    """(stratum, pair): the random sign with which it is added."""
+    replicate_factor: np.ndarray
+    """(stratum, pair): the random sign with which it is added, times any finite population correction."""
 
     @property
     def n_pairs(self) -> int:
@@ -47,7 +47,7 @@ class Design:
 class _PairsOfOneSize(NamedTuple):
     masks: np.ndarray
     replicate: np.ndarray
-    sign: np.ndarray
+    replicate_factor: np.ndarray
 
 
 def count_pairs(n_players: int, size: int) -> int:
@@ -59,6 +59,7 @@ def count_pairs(n_players: int, size: int) -> int:
 @lru_cache(maxsize=32)
 def all_pairs(n_players: int, size: int) -> np.ndarray:
     """The smaller side of each of those pairs: (pair, player)."""
+    # Where both sides are equally large, the first half of the combinations are those with player 0: one per pair.
     combinations = itertools.combinations(range(n_players), size)
     members = np.array(list(itertools.islice(combinations, count_pairs(n_players, size))))
     masks = np.zeros((len(members), n_players), bool)
@@ -77,7 +78,8 @@ def draw_design(game: Game, n_pairs: int, rng: np.random.Generator) -> Design:
     sizes = np.arange(1, n_players // 2 + 1)
     sides = np.where(2 * sizes == n_players, 1, 2)  # a pair stands for the sizes s and d − s
     kernel = sides / (sizes * (n_players - sizes))
-    # The more evenly a state and a row are mixed, the noisier is the residual. A return is noisy at any size.
+    # The more evenly a state and a row are mixed, the noisier is the residual. This curve is a measured rule of
+    # thumb for neural networks, and so is halving the priority of the size d/2. Neither affects the expectation.
     noise_variance = np.sqrt(sizes * (n_players - sizes)) if game.stratified else 1
     priority = np.sqrt(kernel * noise_variance * sides / 2)
     counts = _pairs_by_size(n_players, priority, n_pairs / n_strata, may_repeat=not row_per_stratum)
@@ -86,7 +88,7 @@ def draw_design(game: Game, n_pairs: int, rng: np.random.Generator) -> Design:
         _draw_pairs(n_players, size, count, n_strata, row_per_stratum, rng)
         for size, count in zip(sizes.tolist(), counts, strict=True)
     ]
-    masks, replicate, sign = (np.concatenate(arrays, axis=1) for arrays in zip(*by_size, strict=True))
+    masks, replicate, factor = (np.concatenate(arrays, axis=1) for arrays in zip(*by_size, strict=True))
     pairs_per_stratum = masks.shape[1]
     if row_per_stratum:
         rows = np.repeat(np.arange(n_strata)[:, None], pairs_per_stratum, axis=1)
@@ -96,7 +98,7 @@ def draw_design(game: Game, n_pairs: int, rng: np.random.Generator) -> Design:
         stratum_mass = np.full(n_strata, 1 / n_strata)
     unsampled = [max(0.0, 1 - count / count_pairs(n_players, size)) for size, count in enumerate(counts, start=1)]
     return Design(
-        masks, rows, np.repeat(kernel / counts, counts), np.repeat(unsampled, counts), stratum_mass, replicate, sign
+        masks, rows, np.repeat(kernel / counts, counts), np.repeat(unsampled, counts), stratum_mass, replicate, factor
     )
 
 
@@ -111,7 +113,7 @@ def _pairs_by_size(n_players: int, priority: np.ndarray, n_pairs: float, *, may_
         size = index + 1
         wanted = n_pairs * priority[index] / priority[index:].sum()
         available = count_pairs(n_players, size)
-        if size == 1 or available <= int(1.25 * wanted):
+        if size == 1 or available <= int(TUNING.enumeration_slack * wanted):
             passes = max(1, round(wanted / available)) if may_repeat else 1
             counts.append(available * passes)
         else:
@@ -132,23 +134,24 @@ def _draw_pairs(
 ) -> _PairsOfOneSize:
     wanted = per_stratum * n_strata
     available = count_pairs(n_players, size)
-    if available > 3 * wanted:  # repeats are rare, so independent draws will do
+    if available > 3 * wanted:  # few pairs would be drawn twice, so independent draws will do
         masks = rng.permuted(np.tile(np.arange(n_players) < size, (wanted, 1)), axis=1)
         replicate = rng.permutation(wanted) + rng.integers(TUNING.replicates)
-        sign = rng.choice([-1.0, 1.0], wanted)
+        factor = rng.choice([-1.0, 1.0], wanted)
     else:
         n_passes = math.ceil(wanted / available)
         chosen = rng.permuted(np.tile(np.arange(available), (n_passes, 1)), axis=1).ravel()[:wanted]
         masks = all_pairs(n_players, size)[chosen]
-        # What a coalition does on average is no error once all coalitions are evaluated equally often. So that it
-        # cancels in the replicates too, its draws in two successive passes share a replicate, with opposite signs.
+        # A pass goes once through all coalitions of this size. In whole passes, a coalition's mean residual causes
+        # no error; only its variation between rows does. So its draws in the passes 0 and 1 (and 2 and 3, and so on)
+        # go to one replicate with opposite signs, where that mean cancels too. `group` numbers these twos.
         pass_index = np.arange(wanted) // available
-        couple = pass_index // 2 * available + chosen
-        replicate = rng.permutation(couple.max() + 1)[couple] + rng.integers(TUNING.replicates)
-        sign = rng.choice([-1.0, 1.0], couple.max() + 1)[couple] * np.where(pass_index % 2, -1, 1)
+        group = pass_index // 2 * available + chosen
+        replicate = rng.permutation(group.max() + 1)[group] + rng.integers(TUNING.replicates)
+        factor = rng.choice([-1.0, 1.0], group.max() + 1)[group] * np.where(pass_index % 2, -1, 1)
         if row_per_stratum:  # a row's coalitions are drawn without replacement: the finite population correction
-            sign *= math.sqrt(1 - per_stratum / available)
+            factor *= math.sqrt(1 - per_stratum / available)
     shape = n_strata, per_stratum
     return _PairsOfOneSize(
-        masks.reshape(*shape, n_players), replicate.reshape(shape) % TUNING.replicates, sign.reshape(shape)
+        masks.reshape(*shape, n_players), replicate.reshape(shape) % TUNING.replicates, factor.reshape(shape)
     )

@@ -12,10 +12,14 @@ from torch import Tensor
 class Estimate:
     """`values` has the shape (state, player, output), and `errors` (state, replicate, player, output).
 
-    A replicate is a random draw that looks like a piece of the values' error. The replicates are scaled so that
-    their squares add up to the variance: Var(values) = Σ_replicate errors². They have the correlations of the true
-    errors, between states too. So any linear function of the values has as its replicates that same function of
-    each replicate, and standard errors can be carried through every later step without a covariance matrix.
+    Each pair of a design contributes its residual to the values' error. These contributions get random signs and
+    are summed in 32 groups, the replicates. Their squares add up to the variance: Var(values) = Σ_replicate errors².
+    They have the correlations of the true errors, between states too. So any linear function of the values has as
+    its replicates that same function of each replicate, and standard errors can be carried through every later step
+    without a covariance matrix.
+
+    The replicates of independent estimates can be added one to one, because their signs are independent, or be kept
+    side by side. Either way their variances add up.
     """
 
     values: Tensor
@@ -32,7 +36,7 @@ class Estimate:
 
     @classmethod
     def weighted_sum(cls, weights: Sequence[float], parts: Sequence["Estimate"]) -> "Estimate":
-        """Of independent estimates. Their replicates are kept side by side, so that their variances add up."""
+        """Of independent estimates. Their replicates are kept side by side, because an exact one has none."""
         weighted = list(zip(weights, parts, strict=True))
         values = torch.stack([weight * part.values.double() for weight, part in weighted]).sum(0)
         return cls(values, torch.cat([weight * part.errors.to(parts[0].errors.dtype) for weight, part in weighted], 1))

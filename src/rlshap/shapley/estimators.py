@@ -1,4 +1,4 @@
-"""The three ways to get Shapley values: by enumeration, by the paper's KernelSHAP, and by sampling to a tolerance."""
+"""The three ways to get Shapley values: by enumeration, by KernelSHAP, and by sampling to a tolerance."""
 
 import math
 from dataclasses import replace
@@ -36,12 +36,15 @@ def shapley_matrix(masks: np.ndarray) -> np.ndarray:
     """(player, coalition): the matrix that maps the values v(S) of all coalitions to the Shapley values."""
     n_players = masks.shape[1]
     size = masks.sum(1, keepdims=True)
-    weight = np.array([1 / (n_players * math.comb(n_players - 1, others)) for others in range(n_players)] + [0])
-    return np.where(masks, weight[size - 1], -weight[size]).T
+    # v(S) is added for a member, who joins |S| − 1 others, and subtracted for an outsider, who would join |S|.
+    by_others = [1 / (n_players * math.comb(n_players - 1, others)) for others in range(n_players)]
+    for_member = np.array([0, *by_others])
+    for_outsider = np.array([*by_others, 0])
+    return np.where(masks, for_member[size], -for_outsider[size]).T
 
 
 def exact(game: Game, scheduler: Scheduler) -> Estimate:
-    """Evaluate every coalition on every row. This is Eq. 1 of the paper."""
+    """Evaluate every coalition on every row, as the definition of the Shapley value says."""
     queries = exact_queries(game)
     if queries > MOST_QUERIES:
         raise RlshapError(
@@ -61,7 +64,10 @@ def exact(game: Game, scheduler: Scheduler) -> Estimate:
 
 
 def kernel_shap(game: Game, rng: np.random.Generator, scheduler: Scheduler) -> Estimate:
-    """The paper's KernelSHAP: 2d + 2048 coalitions, each of them on every row."""
+    """KernelSHAP (Lundberg and Lee 2017) at the shap package's default cost: 2d + 2048 coalitions, on every row.
+
+    The coalitions come from `draw_design`, and are at least 8d. The fit has the bias correction of `Regression`.
+    """
     n_pairs = game.n_players + 1024
     if 2**game.n_players <= 2 * n_pairs + 2:
         return exact(game, scheduler)
@@ -76,7 +82,7 @@ def kernel_shap(game: Game, rng: np.random.Generator, scheduler: Scheduler) -> E
 def sampled(
     game: Game, precision: Precision, rng: np.random.Generator, scheduler: Scheduler, *, pilot_pairs: int | None = None
 ) -> Estimate:
-    """Sample coalitions and rows until every state is precise enough, or enumerate them if that costs less.
+    """The default. Sample until every state is precise enough, or enumerate if that costs less.
 
     A sample that misses a rare row does not show that it is missing anything. So rare rows that act unlike the
     others form a game of their own, which is sampled apart, and the two results are added by their weights.
@@ -86,17 +92,23 @@ def sampled(
     if not (needs_split and _act_differently(game, rare_rows)):
         estimate = _sample(game, precision, rng, scheduler, pilot_pairs)
         return estimate if estimate.is_exact else estimate.adding_up_to(game.totals())
-    rare = RowSubset(game, rare_rows)
-    common = RowSubset(game, np.delete(np.arange(len(game.weights)), rare_rows))
+    rare = RowSubset(game, rare_rows, may_prune=False)  # these rows may wake units that all others leave off
+    common = RowSubset(game, np.delete(np.arange(len(game.weights)), rare_rows), may_prune=True)
 
     tolerance = precision.tolerance
     rare_precision = replace(
-        precision, tolerance=TUNING.rare_error_share * tolerance / rare.mass, budget=precision.budget / 8
+        precision,
+        tolerance=TUNING.rare_error_share * tolerance / rare.mass,
+        budget=TUNING.rare_budget_share * precision.budget,
     )
     rare_estimate = _sample(rare, rare_precision, rng, scheduler, None)
     variance_spent = (rare.mass * rare_estimate.stderr / precision.unit).square().mean((1, 2)).max().nan_to_num()
     variance_left = tolerance**2 - min(float(variance_spent), (TUNING.rare_error_share * tolerance) ** 2)
-    common_precision = replace(precision, tolerance=math.sqrt(variance_left) / common.mass)
+    common_precision = replace(
+        precision,
+        tolerance=math.sqrt(variance_left) / common.mass,
+        budget=(1 - TUNING.rare_budget_share) * precision.budget,
+    )
     common_estimate = _sample(common, common_precision, rng, scheduler, pilot_pairs)
     both = Estimate.weighted_sum([common.mass, rare.mass], [common_estimate, rare_estimate])
     return both if both.is_exact else both.adding_up_to(game.totals())
@@ -150,8 +162,9 @@ def _sample(
 
 
 def _pilot_size(game: Game, precision: Precision) -> int:
+    """In pairs. The pilot must be large enough to measure the variance, and to meet unusual rows."""
     n_rows = len(game.weights)
-    for_unusual_rows = game.least_pilot(np.arange(n_rows), precision.unit * precision.tolerance)
+    for_unusual_rows = game.draws_to_meet_outliers(np.arange(n_rows), precision.unit * precision.tolerance)
     return int(
         max(
             TUNING.least_pilot,

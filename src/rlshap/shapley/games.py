@@ -31,7 +31,11 @@ class Game(ABC):
     queries_per_task = 2**16
     """How many queries one thread of a CPU should take at a time."""
     stratified = True
-    """False if no row resembles its neighbours. All rows then form one stratum."""
+    """False if the rows are mere random seeds, and the payoffs are noisy whatever the coalition is.
+
+    All rows then form one stratum, the sizes get pairs as if they were equally noisy (see `draw_design`), and what
+    the size alone does to the payoff is removed before the regression (see `Regression`).
+    """
 
     @abstractmethod
     def payoff_function(self, masks: np.ndarray, rows: np.ndarray) -> PayoffFunction:
@@ -55,8 +59,11 @@ class Game(ABC):
         """The indices of rows so unusual that a sample would probably miss them, and still look precise."""
         return np.arange(0)
 
-    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
-        """How many of these rows a sample must draw to meet those that matter beside `allowed_error` (output)."""
+    def draws_to_meet_outliers(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        """How large a pilot must be so that it does not miss the unusual ones among these rows.
+
+        Outputs that vary by less than `allowed_error` (output) are of no concern.
+        """
         return 0
 
     def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
@@ -67,7 +74,10 @@ class Game(ABC):
 
 
 class Averaged(Game):
-    """The same games with a single row, whose payoff is v(S) itself: each coalition meets every original row."""
+    """The same games with a single row, whose payoff is v(S) itself: each coalition meets every original row.
+
+    The means are always in float64, and callers count the cost in the original game's queries.
+    """
 
     QUERIES_AT_ONCE = 2**16
 
@@ -106,8 +116,10 @@ class Averaged(Game):
 class RowSubset(Game):
     """The same games over some of their rows, which have the share `mass` of the original weight."""
 
-    def __init__(self, game: Game, rows: np.ndarray) -> None:
+    def __init__(self, game: Game, rows: np.ndarray, *, may_prune: bool) -> None:
         self.game = game
+        self.may_prune = may_prune
+        self.stratified = game.stratified
         self.rows = rows
         self.mass = float(game.weights[rows].sum())
         self.n_states = game.n_states
@@ -125,11 +137,12 @@ class RowSubset(Game):
     def row_totals(self, states: np.ndarray, rows: np.ndarray) -> Tensor:
         return self.game.row_totals(states, self.rows[rows])
 
-    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
-        return self.game.least_pilot(self.rows[rows], allowed_error)
+    def draws_to_meet_outliers(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        return self.game.draws_to_meet_outliers(self.rows[rows], allowed_error)
 
     def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:
-        self.game.use_cheaper_model(n_queries, tolerance * self.mass, rng)
+        if self.may_prune:
+            self.game.use_cheaper_model(n_queries, tolerance * self.mass, rng)
 
     def use_exact_model(self) -> None:
         self.game.use_exact_model()

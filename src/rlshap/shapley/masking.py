@@ -32,7 +32,7 @@ class Model:
     least_calls: int = 1
     """Even a small job is cut into this many calls, so that threads can share it."""
     prune: Callable[[Tensor], TensorFunction] | None = None
-    """Makes a cheaper function that has the same outputs on the given rows."""
+    """Makes a cheaper function with the same outputs on the given rows, by removing hidden units that stay off."""
 
 
 class MaskingGame(Game):
@@ -170,7 +170,8 @@ class MaskingGame(Game):
         most = max(1, int(TUNING.most_rare_share * len(extremeness)))
         return np.sort(rare[np.argsort(-extremeness[rare], kind="stable")[:most]])
 
-    def least_pilot(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+    def draws_to_meet_outliers(self, rows: np.ndarray, allowed_error: Tensor) -> int:
+        # A column of kurtosis k has its variance in about one row of every k.
         some_rows = rows[:: 1 + len(rows) * self.background.shape[1] // 2**16]
         draws = TUNING.draws_per_kurtosis * _largest_kurtosis(self.background[some_rows], negligible_std=0)
         draws = min(draws, TUNING.most_pilot_for_inputs)
@@ -192,7 +193,7 @@ class MaskingGame(Game):
         half = n_probes // 2
         masks = rng.random((n_probes, self.n_players), np.float32) < rng.random((n_probes, 1), np.float32)
         masks[half:] = ~masks[:half]  # so that each state meets every input both present and absent
-        states = np.arange(n_probes) % half % self.n_states
+        states = np.tile(np.arange(half) % self.n_states, 2)  # a mask and its complement go to the same state
         rows = rng.permutation(max(n_probes, len(self.weights)))[:n_probes] % len(self.weights)
         self.totals()  # computes and keeps the base, which must come from the whole model
         self._forward = self.model.prune(torch.cat([self.mixed_inputs(states, masks, rows), self.states]))

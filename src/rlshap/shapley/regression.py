@@ -17,12 +17,21 @@ With weights w that are scaled so that E[Σ w x xᵀ] is the identity on centred
 
 On drawn coalitions β has a bias of order 1/pairs, which averaging over strata would not remove. The plain sum
 Σ w_i x_i y_i has no bias but far more variance. So the fit is used only as a control variate for that sum, and for
-each pair it is the fit that leaves this pair out, whose residual is e_i / (1 − h_i). That comes to
+each pair it is the fit β₋ᵢ that leaves this pair out, and so is independent of it:
 
-    estimate    β + Σ_i u_i (h_i w_i x_i − c_i a_i) e_i / (1 − h_i),
+    estimate    Σ_i [ c_i β₋ᵢ + w_i x_i (y_i − x_i · β₋ᵢ) ],
 
-where c_i is the pair's share of the expected G, and u_i is `Design.unsampled_share`, because a size that is
-enumerated causes no bias. Each error replicate is Σ ± a_i e_i / √(1 − h_i) over its own pairs.
+where c_i is the pair's share of the trace of G, so that Σ c_i = 1. The usual leave-one-out identities are
+β₋ᵢ = β − a_i e_i / (1 − h_i) and y_i − x_i · β₋ᵢ = e_i / (1 − h_i). With them, and with Σ w_i x_i e_i = 0, this is
+
+    estimate    β + Σ_i u_i (h_i w_i x_i − c_i a_i) e_i / (1 − h_i).
+
+The added factor u_i is `Design.unsampled_share`, because a size that is enumerated causes no bias. Each error
+replicate is Σ ± a_i e_i / √(1 − h_i) over its own pairs, as in a wild bootstrap.
+
+In a game that is not `stratified`, such as an agent's return with some sensors blinded, the payoff may collapse as
+soon as any few players are missing. That depends on the size alone and favours no player, but it would be noise in
+the regression. So the mean residual of each size is first subtracted from y.
 
 None of these matrices depends on the state. They are computed once per design, and then serve all states.
 """
@@ -36,7 +45,7 @@ from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.games import Game
 from rlshap.shapley.tuning import TUNING
 
-MOST_LEVERAGE = 0.99
+MOST_LEVERAGE = 0.99  # a pair that alone decides a slope has h = 1, and would divide by zero
 
 
 class Regression:
@@ -69,16 +78,17 @@ class Regression:
         self._slope_weights = a.mT
         self._stratum_mass = mass.view(-1)
         self._total_factor = self._tensor(np.tile(1 - 2 * size / n_players, (len(mass), 1)))
-        self._bias_correction = ((wx * h - a * c) * (u / (1 - h)) * mass).flatten(0, 1).T
+        correction_per_residual = (wx * h - a * c) * (u / (1 - h))
+        self._bias_correction = (correction_per_residual * mass).flatten(0, 1).T  # (player, stratum × pair)
 
-        signed_influence = a * (mass * self._tensor(design.sign[..., None]) / (1 - h).sqrt())
+        error_per_residual = a * (mass * self._tensor(design.replicate_factor[..., None]) / (1 - h).sqrt())
         members, is_real = _pairs_by_replicate(design.replicate.ravel())
         self._replicate_members = self._tensor(members)
         self._replicate_weights = (
-            signed_influence.flatten(0, 1)[self._replicate_members] * self._tensor(is_real[..., None])
+            error_per_residual.flatten(0, 1)[self._replicate_members] * self._tensor(is_real[..., None])
         ).mT
         self._size_indicators = None
-        if not game.stratified:
+        if not game.stratified:  # the size d/2 is left out, because swapping its two sides makes its mean zero
             self._size_indicators = self._tensor(size == np.arange(1, (n_players + 1) // 2))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
@@ -107,8 +117,6 @@ class Regression:
         y = totals.mul_(self._total_factor[..., None]).add_(payoffs[: self.n_pairs]).sub_(payoffs[self.n_pairs :])
         y = y.reshape(*self._x.shape[:2], -1)
         if (indicators := self._size_indicators) is not None:
-            # In a fragile return, much depends on the coalition's size alone. That favours no player, so each
-            # size's mean residual is taken out.
             residuals = y - self._x @ (self._slope_weights @ y)
             y -= indicators @ ((indicators / indicators.sum(0)).T @ residuals)
         return y
@@ -119,5 +127,6 @@ def _pairs_by_replicate(replicate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     counts = np.bincount(replicate, minlength=TUNING.replicates)
     is_real = np.arange(counts.max()) < counts[:, None]
     members = np.zeros(is_real.shape, int)
-    members[is_real] = np.argsort(replicate.astype(np.uint8), kind="stable")  # uint8 gets NumPy's radix sort
+    narrow = replicate.astype(np.min_scalar_type(TUNING.replicates))  # NumPy sorts small integers in linear time
+    members[is_real] = np.argsort(narrow, kind="stable")
     return members, is_real

@@ -21,6 +21,7 @@ from rlshap.shapley.tuning import TUNING
 
 MOST_EXACT_PLAYERS = 20
 MOST_QUERIES = 10**10  # for one state
+PROGRESS_MARGIN = 1.05  # the progress bar leaves room for a last top-up
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,13 @@ class Precision:
     """A state is precise enough if the RMS of stderr / `unit`, over players and outputs, is at most `tolerance`."""
 
     unit: Tensor
-    """One per output."""
+    """For each output, what its errors are measured in. This is usually its standard deviation."""
     tolerance: float
     budget: float = math.inf
-    """The most queries per state, on average. If it runs out, the tolerance is missed."""
+    """The queries per state, on average, after which sampling stops short of the tolerance.
+
+    The pilot is evaluated in any case, even if it alone costs more.
+    """
 
 
 class EvaluatedDesign(NamedTuple):
@@ -90,8 +94,7 @@ class Sampler:
         variance = self.relative_variance(mean.estimate)
         if not variance.isfinite().all():
             return []  # more sampling would not help, and the caller reports the NaN
-        # The last term doubles with each attempt, so that a state which keeps missing narrowly is soon done.
-        shortfall = (variance - 1) * (1 + TUNING.top_up_margin) + 0.02 * 2**attempt
+        shortfall = (variance - 1) * (1 + TUNING.top_up_margin) + TUNING.least_top_up * 2**attempt
         needs = mean.effective_size * shortfall * (variance > 1)
         return nested_designs(needs.cpu().numpy().astype(float), self.game.n_players, TUNING.size_exponent)
 
@@ -103,15 +106,21 @@ class Sampler:
         wanted = count_queries(plan)
         budget_left = self.precision.budget * game.n_states - self.n_queries
         affordable = min(wanted, budget_left)
-        if affordable >= game.n_states * exact_queries(game):
+        self._stop_if_sampling_does_not_pay(affordable / game.n_states)
+        self.scheduler.expect(PROGRESS_MARGIN * affordable)
+        if wanted <= budget_left:
+            return plan
+        if budget_left <= TUNING.least_budget_left * self.n_queries:
+            return []
+        shrunk = [PlannedDesign(n_pairs * budget_left / wanted, states) for n_pairs, states in plan]
+        return [design for design in shrunk if design.n_pairs >= least_pairs]
+
+    def _stop_if_sampling_does_not_pay(self, queries_per_state: float) -> None:
+        to_enumerate = exact_queries(self.game)
+        if to_enumerate <= min(queries_per_state, MOST_QUERIES):
             raise EnumerationIsCheaper
-        if not affordable < game.n_states * MOST_QUERIES:
+        if not queries_per_state < MOST_QUERIES:
             raise RlshapError("The tolerance is too small to reach for this policy. Raise it.")
-        if wanted > budget_left:
-            shrunk = [PlannedDesign(n_pairs * budget_left / wanted, states) for n_pairs, states in plan]
-            plan = [design for design in shrunk if design.n_pairs >= least_pairs]
-        self.scheduler.expect(1.05 * affordable)
-        return plan if budget_left > self.n_queries / 8 else []  # a small remainder would hardly lower the error
 
     def evaluate(self, plan: Sequence[PlannedDesign]) -> Iterator[EvaluatedDesign]:
         """Draw each planned design, and evaluate it for its states."""

@@ -1,7 +1,13 @@
 """A layer over the plain sampler that samples the states' innovations (see `sharing`) in place of the states.
 
 It starts from the pilot, and hands back a mean in which nearly every state is precise enough. The plain sampler
-then tops up the few that are not.
+then tops up the few that are not. There are three phases:
+
+1. Decompose the states by the pilot's errors, and plan how much each innovation needs.
+2. If that plan is costly, evaluate a second pilot, and decompose and plan again with its better covariances.
+3. Evaluate the plan, and convert the innovations back to states. Repeat this while it is cheaper than topping up.
+
+A state's position is its place in the decomposition's order. An innovation is numbered by its state's position.
 """
 
 import numpy as np
@@ -14,7 +20,7 @@ from rlshap.shapley.sampler import Sampler
 from rlshap.shapley.sharing import decompose
 from rlshap.shapley.tuning import TUNING
 
-COLUMNS_PER_TASK = 272
+COLUMNS_PER_TASK = 272  # about 256, but rows whose length is a power of two collide in the processor's cache
 NEGLIGIBLE_SHARE = 1 / 30  # of the queries so far; a top-up that costs less is not worth another shared round
 
 
@@ -63,7 +69,7 @@ def _add_second_pilot(sampler: Sampler, pilot: RunningMean, pilot_pairs: int, pl
 
 
 class Innovations:
-    """The running mean of the innovations. In its plans, `states` are positions in the decomposition's order."""
+    """The running mean of the innovations. In the plans that it makes and takes, `states` holds positions."""
 
     def __init__(self, sampler: Sampler, pilot: RunningMean, *, sort_by_budget: bool) -> None:
         self.sampler = sampler
@@ -71,8 +77,8 @@ class Innovations:
         errors = sampler.scaled_errors(pilot.estimate)
         products = parallel_map(lambda columns: columns @ columns.T, errors.split(COLUMNS_PER_TASK, dim=1))
         covariance = sum(products, errors.new_zeros(()))
-        pilot_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
-        n_samples = min(errors.shape[1], int(pilot_pairs * sampler.game.n_outputs))
+        equivalent_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
+        n_samples = min(errors.shape[1], int(equivalent_pairs * sampler.game.n_outputs))
         self.decomposition = decompose(covariance, n_samples, parallel_map, sort_by_budget=sort_by_budget)
         self.position_of_state = np.argsort(self.decomposition.order)
 
@@ -86,19 +92,23 @@ class Innovations:
     def plan(self, states_mean: RunningMean, target_variance: float) -> list[PlannedDesign]:
         """The designs that would bring every state to `target_variance`, as a share of what is allowed."""
         sampler = self.sampler
-        influence = self.decomposition.inverse.square()
-        size = self.mean.effective_size
-        noise = sampler.relative_variance(self.mean.estimate) * size
+        reach = self.decomposition.inverse.square()
+        effective_size = self.mean.effective_size
+        noise = sampler.relative_variance(self.mean.estimate) * effective_size
         measured = sampler.relative_variance(states_mean.estimate)[self.decomposition.order]
         # The plan takes the innovations to be independent, which they are not quite. So it is calibrated, state by
         # state, to predict the variance that is measured now.
-        predicted = influence @ (noise / size)
+        predicted = reach @ (noise / effective_size)
         calibration = ((predicted + 1e-30) / (measured + 1e-30)).clamp(1e-3, 1e3)
-        allowed = calibration * torch.where(measured > 1, target_variance, max(target_variance, 1))
-        needs = (optimal_sizes(influence, noise, size, allowed) - size).cpu().numpy().astype(float)
+        lenient_target = max(target_variance, 1)  # a state that is precise enough already needs no safety margin
+        allowed = calibration * torch.where(measured > 1, target_variance, lenient_target)
+        needs = (optimal_sizes(reach, noise, effective_size, allowed) - effective_size).cpu().numpy().astype(float)
         designs = nested_designs(needs, sampler.game.n_players, TUNING.innovation_size_exponent)
         return sampler.within_budget(
-            [PlannedDesign(n_pairs, self.decomposition.positions_needed(wanted)) for n_pairs, wanted in designs]
+            [
+                PlannedDesign(n_pairs, self.decomposition.positions_needed(innovations))
+                for n_pairs, innovations in designs
+            ]
         )
 
     def evaluate(self, plan: list[PlannedDesign]) -> None:

@@ -8,8 +8,11 @@ remainder, its innovation:
 
 The slopes come from regressing the state's errors on its neighbours' errors, so an innovation's estimate has a far
 smaller variance than the state's own. Shapley values are linear in the game, so this identity holds for them too,
-whatever the slopes are: poor slopes cost time, but cause no bias. In matrix form, innovations = L · states, where L
-is lower triangular with ones on its diagonal, and states = L⁻¹ · innovations.
+whatever the slopes are: poor slopes only cost time. In matrix form, innovations = L · states, where L is lower
+triangular with ones on its diagonal, and states = L⁻¹ · innovations.
+
+The slopes are fitted on the pilot, which stays part of the estimate, so the pilot's share of the variance is a little
+understated. That is why there are few neighbours per sample. The tests check that the errors still cover.
 
 Only the few early states, which many others build on, then need large budgets. The construction is that of
 Vecchia's approximation for Gaussian processes.
@@ -82,9 +85,8 @@ def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap, *, 
     log_budget = np.zeros(len(covariance))
     for _ in range(TUNING.reorderings if sort_by_budget else 0):
         decomposition, noise = fit
-        sizes = optimal_sizes(
-            decomposition.inverse.square(), noise, torch.full_like(noise, 0.01), torch.ones_like(noise)
-        )
+        least = torch.full_like(noise, 0.01)  # any small floor keeps the logarithm finite
+        sizes = optimal_sizes(decomposition.inverse.square(), noise, least, torch.ones_like(noise))
         log_budget[decomposition.order] += sizes.log().cpu().numpy()
         fit = _fit(covariance, distance, np.argsort(-log_budget, kind="stable"), n_neighbours, parallel_map)
     return fit.decomposition

@@ -1,4 +1,7 @@
-"""The estimator's tuned constants. They decide how fast it is, and never what it converges to."""
+"""The estimator's tuned constants. They decide how fast it is, and not what it converges to.
+
+A docstring belongs to all the fields between it and the previous one.
+"""
 
 from dataclasses import dataclass
 
@@ -16,6 +19,8 @@ class Tuning:
     most_pairs: int = 2**15
     most_mask_entries: int = 2**20
     """A larger design is drawn in several parts, so that its matrices stay in the processor's cache."""
+    enumeration_slack: float = 1.25
+    """All pairs of a size are taken if they are at most this many times its share, since that ends their noise."""
     designs_at_once: int = 6
     """Enough to keep the threads busy, and few enough to bound the memory."""
 
@@ -41,6 +46,8 @@ class Tuning:
     """Rare rows are sampled apart if their payoffs vary this many times more than the others', in a small probe."""
     rare_error_share: float = 0.3
     """The share of the tolerance that the rare rows' error may take, which is 9% of the variance."""
+    rare_budget_share: float = 1 / 8
+    """Where the queries are limited, the rare rows may have this share of them."""
 
     # Planning
 
@@ -50,6 +57,10 @@ class Tuning:
     """The same for innovations. What finer strata remove is mostly common to all states, so they gain less."""
     top_up_margin: float = 0.08
     """Added to what a state still lacks, so that few states need yet another round."""
+    least_top_up: float = 0.02
+    """Also added, as a share of the effective size. It doubles each round, so that narrow misses soon end."""
+    least_budget_left: float = 1 / 8
+    """A plan is not shrunk to fit less than this share of the queries so far, which would hardly lower the error."""
     design_overhead: int = 2000
     """Drawing a design takes as long as evaluating this many pairs, plus its own pairs twice."""
     pairs_lost_per_player: int = 3
@@ -79,7 +90,8 @@ class Tuning:
     decomposition_cost: int = 12_000
     """Multiplications for each two states, against which that saving is weighed."""
 
-    # Pruning the model
+    # Pruning the model, which removes the hidden units that are never active. It is checked on probes, which are
+    # mixed inputs. What a removed unit would add elsewhere is far below the tolerance, and is not in the stderr.
 
     probes_per_state: int = 48
     """Mixed rows on which a pruned model must be right."""

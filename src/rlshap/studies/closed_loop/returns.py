@@ -16,7 +16,7 @@ from rlshap.phrases import duration
 from rlshap.rollouts.steps import Data
 from rlshap.shapley.conditional import Removal
 from rlshap.shapley.estimators import all_coalitions, sampled, shapley_matrix
-from rlshap.shapley.pairs import pair_indices, unexplained_shares
+from rlshap.shapley.interactions import pair_indices, unexplained_shares
 from rlshap.shapley.sampler import Precision
 from rlshap.shapley.scheduler import Scheduler
 from rlshap.spaces.groups import GroupsLike

@@ -15,8 +15,8 @@ from rlshap.shapley.conditional import Removal
 from rlshap.shapley.design import draw_design
 from rlshap.shapley.estimators import all_coalitions
 from rlshap.shapley.games import Averaged, Game
+from rlshap.shapley.interactions import pair_indices, size_weights, unexplained_shares
 from rlshap.shapley.masking import MaskingGame
-from rlshap.shapley.pairs import pair_indices, size_weights, unexplained_shares
 from rlshap.shapley.sampler import exact_queries
 from rlshap.spaces.groups import GroupsLike
 

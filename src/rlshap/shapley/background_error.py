@@ -36,7 +36,8 @@ def measure_block_shifts(
 ) -> BlockShifts:
     """For each player, the shifts of mean_state Σ_output coefficient · φ, from about `n_queries` queries.
 
-    `coefficients` is (state, player, output), and `blocks` labels each row. A walk takes one state and adds the
+    `coefficients` is (state, player, output), and `blocks` labels each row. The rows must have equal weights.
+    A walk takes one state and adds the
     players in a random order, so that each step is a sample of one player's Shapley value. All blocks take the
     same walks, on similar rows, so that most of the noise cancels between them.
     """
