@@ -8,11 +8,14 @@ from rlshap.loaders.load import LOADERS
 from rlshap.report.chapters import CHAPTERS
 from rlshap.report.parts import Chapter, Exhibit, Section
 from rlshap.simulators.base import Environment, Interface, Simulator, Transitions
+from rlshap.spaces.actions import Actions
+from rlshap.spaces.layout import Layout
 
 __all__ = [
     "CHAPTERS",
     "LOADERS",
     "STUDIES",
+    "Actions",
     "Chapter",
     "Cost",
     "Environment",
@@ -20,6 +23,7 @@ __all__ = [
     "Fault",
     "Interface",
     "Job",
+    "Layout",
     "LoadOptions",
     "Loader",
     "Section",

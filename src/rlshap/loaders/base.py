@@ -3,10 +3,12 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from rlshap.errors import RlshapError
+from rlshap.execution.imports import IMPORT_PATH, import_object
 from rlshap.simulators.base import Environment
 
 if TYPE_CHECKING:
@@ -59,6 +61,10 @@ def environment_from(env: EnvLike, kwargs: Mapping[str, Any]) -> tuple[Environme
     from rlshap.simulators.gym import GymEnvironment
     from rlshap.simulators.ids import successor
 
+    if isinstance(env, str) and IMPORT_PATH.fullmatch(env):
+        with suppress(RlshapError):  # it may also be an id that the module registers
+            named = import_object(env, local=True)
+            env = named if isinstance(named, Environment) else env
     if isinstance(env, Environment):
         if kwargs:
             raise RlshapError("env_kwargs applies to Gymnasium ids and factories only. Leave it out.")
