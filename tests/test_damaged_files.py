@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import shutil
 import zipfile
 
@@ -51,23 +52,36 @@ def test_checkpoints_statistics_and_settings(tmp_path_factory, actions, damage, 
             np.testing.assert_array_equal(found, actions)
 
 
-@given(damages, st.sampled_from(["csv", "npy", "npz", "parquet"]))
-@settings(max_examples=120)
-def test_logs(tmp_path_factory, damage, suffix):
-    file, table = io.BytesIO(), pd.DataFrame(ROWS).add_prefix("s")
-    {
+def log_bytes(suffix):
+    file = io.BytesIO()
+    table = pd.DataFrame(ROWS).add_prefix("s")
+    writers = {
         "csv": table.to_csv,
         "parquet": table.to_parquet,
-        "npy": lambda f: np.save(f, ROWS),
-        "npz": lambda f: np.savez(f, obs=ROWS),
-    }[suffix](file)
-    path = tmp_path_factory.mktemp("log") / f"log.{suffix}"
-    path.write_bytes(damaged(file.getvalue(), damage))
-    with contextlib.suppress(rlshap.RlshapError):
-        found = rlshap.read_log(path).observation.values
-        assert np.isfinite(found).all()
-        if suffix == "npz":
-            np.testing.assert_array_equal(found, ROWS)
+        "npy": lambda file: np.save(file, ROWS),
+        "npz": lambda file: np.savez(file, obs=ROWS),
+    }
+    writers[suffix](file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npy", "npz", "parquet"])
+def test_logs(tmp_path, suffix):
+    path = tmp_path / f"log.{suffix}"
+    path.write_bytes(log_bytes(suffix))
+    np.testing.assert_allclose(rlshap.read_log(path).observation, ROWS, rtol=1e-14)
+    refused = 0
+    for damage in itertools.product(["cut", "change", "drop"], range(12)):
+        path.write_bytes(damaged(log_bytes(suffix), damage))
+        try:
+            found = rlshap.read_log(path).observation.values
+        except rlshap.RlshapError:
+            refused += 1
+            continue
+        # Only an archive has a checksum. In the other files, damage within a number gives another number.
+        assert found.shape[1] == ROWS.shape[1]
+        assert (~np.isclose(found, ROWS[: len(found)])).any(1).sum() <= (suffix != "npz")
+    assert 0 < refused < 36 or suffix == "npz"
 
 
 @given(damages, st.sampled_from(["run.json", "importance.nc", "blinding.nc"]))

@@ -29,9 +29,7 @@ def test_actions_values_and_errors_match_the_reference(public, name):
     agent, reference = rlshap.load_agent(folder_of(public, name)), np.load(public / "reference" / f"{name}.npz")
     np.testing.assert_allclose(agent.act(reference["states"]), reference["actions"], atol=1e-4)
     states, background = reference["states"], reference["background"]
-    if name == "tqc-Swimmer":  # cheap enough for a run of the default size; 16 states alone are covered 99.2%
-        states = np.vstack([states, background[::10][:984]])
-    results = [rlshap.explain(agent, states, background=background, seed=seed).head(state=16) for seed in range(3)]
+    results = [rlshap.explain(agent, states, background=background, seed=seed) for seed in range(8)]
     errors = np.array([result.shap.values - reference["shap"] for result in results])
     assert np.sqrt(((errors / reference["scale"]) ** 2).mean()) <= 0.011
     assert 0.92 <= (abs(errors) <= 1.96 * np.array([result.stderr for result in results])).mean() <= 0.99
