@@ -43,15 +43,16 @@ def test_one_network_from_every_source_gives_the_same_values(tmp_path):
     model.save(tmp_path / "model")
     module = model.actor.mu
     w1, b1, w2, b2, w3, b3 = (parameter.detach().numpy() for parameter in module.parameters())
-    torch.jit.script(module).save(tmp_path / "policy.pt")
     torch.export.save(torch.export.export(module, (torch.zeros(1, 12),)), tmp_path / "policy.pt2")
     sources = [
         tmp_path / "model.zip",
         module,
         export(module, tmp_path / "policy.onnx", width=12),
-        tmp_path / "policy.pt",
         tmp_path / "policy.pt2",
     ]
+    if hasattr(torch.jit, "script"):  # torch 2.16 has removed TorchScript
+        torch.jit.script(module).save(tmp_path / "policy.pt")
+        sources.append(tmp_path / "policy.pt")
     sources.append(lambda x: np.tanh(np.maximum(np.maximum(x @ w1.T + b1, 0) @ w2.T + b2, 0) @ w3.T + b3))
     states, background = normal(0, 30, 12), normal(1, 500, 12)
     agents = [load_agent(source, trust_code=True).bound(states) for source in sources]
@@ -60,9 +61,9 @@ def test_one_network_from_every_source_gives_the_same_values(tmp_path):
     )
     for other in others:
         assert np.sqrt((((first.shap - other.shap) / np.hypot(first.stderr, other.stderr)) ** 2).mean()) < 1.2
-    assert [agent.actor.policy.prunable for agent in agents] == [True] * 5 + [False]  # all but the function are tuned
+    assert all(agent.actor.policy.prunable for agent in agents[:-1])  # all but the function take the fast path
     with pytest.raises(RlshapError, match="--trust-code"):
-        load_agent(tmp_path / "policy.pt")
+        load_agent(sources[-2])
 
 
 def test_bare_weights_are_refused_with_the_remedy(tmp_path):

@@ -1,15 +1,19 @@
 """A downloaded folder runs no code of its own choosing, unless the user says that they trust it."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import stable_baselines3 as sb3
+import torch
 from zoo import zoo_folder
 
 import rlshap
@@ -51,3 +55,32 @@ def test_no_version_of_torch_with_an_unsafe_loader_is_allowed():
         pytest.skip("rlshap is not installed from its source folder")
     (requirement,) = (line for line in tomllib.loads(project.read_text())["project"]["dependencies"] if "torch" in line)
     assert tuple(map(int, requirement.removeprefix("torch>=").split("."))) >= (2, 10)
+
+
+def with_legacy_weights(path, change=lambda weights: weights):
+    """The checkpoint as torch 1.5 would have written it."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    legacy = io.BytesIO()
+    torch.save(change(torch.load(io.BytesIO(members["policy.pth"]))), legacy, _use_new_zipfile_serialization=False)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in (members | {"policy.pth": legacy.getvalue()}).items():
+            archive.writestr(name, content)
+    return path
+
+
+def test_weights_in_the_legacy_format_are_read_and_code_among_them_is_not_run(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    model = sb3.PPO("MlpPolicy", "Pendulum-v1", seed=0)
+    rows = np.random.default_rng(0).standard_normal((9, 3))
+    model.save(tmp_path / "model.zip")
+    agent = rlshap.load_agent(with_legacy_weights(tmp_path / "model.zip"))
+    np.testing.assert_allclose(agent.act(rows), model.predict(rows, deterministic=True)[0], atol=1e-7)
+
+    model.save(tmp_path / "model.zip")
+    with pytest.raises(rlshap.RlshapError, match="more than weights"):
+        rlshap.load_agent(with_legacy_weights(tmp_path / "model.zip", lambda weights: weights | {"x": MakesAFolder()}))
+    assert not (tmp_path / "made").exists()

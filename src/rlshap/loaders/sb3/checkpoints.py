@@ -25,6 +25,7 @@ from rlshap.errors import RlshapError
 from rlshap.execution.imports import allow_local_module
 from rlshap.file_kinds import FileKind, reading
 from rlshap.loaders.sb3.pickles import read_stubs, revive, revive_space, with_arrays
+from rlshap.loaders.sb3.weights import read_weights
 from rlshap.runtime.modules import probing
 from rlshap.spaces.layout import Observation
 
@@ -173,7 +174,7 @@ def _read_optimiser_state(path: Path) -> Mapping[Any, Weights]:
         for member in archive.infolist():
             if member.filename in OPTIMISER_FILES and member.file_size <= MOST_BYTES:
                 with suppress(Exception):
-                    return torch.load(io.BytesIO(archive.read(member)), map_location="cpu", weights_only=True)["state"]
+                    return read_weights(archive.read(member))["state"]
     return {}
 
 
@@ -183,7 +184,7 @@ def _build_policy(
     from sb3_contrib.ars.policies import ARSPolicy
 
     try:
-        weights = torch.load(io.BytesIO(saved_weights), map_location="cpu", weights_only=True)
+        weights = read_weights(saved_weights)
     except pickle.UnpicklingError as error:
         raise RlshapError("The checkpoint's policy.pth holds more than weights, so rlshap does not open it.") from error
     weights = _in_current_form(weights, options)
