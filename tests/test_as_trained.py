@@ -205,7 +205,7 @@ def test_an_atari_agent_plays_whole_games_for_their_true_scores(tmp_path):
 
 def test_retraining_keeps_the_explained_agents_wrappers(public, tmp_path, monkeypatch, small):
     pytest.importorskip("rl_zoo3")
-    from rlshap import training
+    from rlshap import retrain, training
 
     class Stop(Exception):
         pass
@@ -218,12 +218,14 @@ def test_retraining_keeps_the_explained_agents_wrappers(public, tmp_path, monkey
     rlshap.audit(load_agent(public / "agents/ppo/Swimmer-v3_1"), out=tmp_path, **settings)
     monkeypatch.setattr(training.Recipe, "forecast", inspect)
     with pytest.raises(Stop, match="TimeFeatureWrapper"):
-        rlshap.retrain(tmp_path)
+        retrain(tmp_path)
 
 
 def test_the_zoos_car_racing_wrappers(tmp_path):
     pytest.importorskip("Box2D")
-    zoo = pytest.importorskip("rl_zoo3.utils")
+    pytest.importorskip("rl_zoo3", minversion="2.5")
+    from rl_zoo3 import utils as zoo
+
     from rlshap.training import zoo_hyperparameters
 
     config = {key: zoo_hyperparameters("ppo", "CarRacing-v3")[key] for key in ("env_wrapper", "frame_stack")}

@@ -73,19 +73,14 @@ class RunWriter(Run):
         write_text(self.folder / MANIFEST, json.dumps(self.info, indent=1, ensure_ascii=False))
 
 
-class _KeptOpen(io.BytesIO):
-    """Some versions of xarray close the buffer that they have written to."""
-
-    def close(self) -> None:
-        pass
-
-
 def _as_netcdf(dataset: xr.Dataset) -> memoryview:
     """The file is made in memory, because HDF5 can crash the process when a write to disk fails."""
-    buffer = _KeptOpen()
+    import h5netcdf
+
+    buffer = io.BytesIO()
     # `to_netcdf` would ask a connected Dask cluster for a lock on the buffer, which it cannot give.
-    with xr.backends.H5NetCDFStore.open(buffer, mode="w", lock=False) as store:
-        dataset.drop_encoding().dump_to_store(store)
+    with h5netcdf.File(buffer, "w") as file:
+        dataset.drop_encoding().dump_to_store(xr.backends.H5NetCDFStore(file, mode="w", lock=False))
     return buffer.getbuffer()
 
 
