@@ -42,12 +42,15 @@ def latency():
 
 def forward():
     """Selection and forward pass on one core, with no unit dropped, against the best bare matrix product."""
-    from rlshap.explanation.question import pose
+    from rlshap.execution.seeds import Stream
+    from rlshap.explanation.question import Options, pose
 
     agent, known = load("HalfCheetah"), reference("HalfCheetah")
-    question, rng = pose(agent, known["states"], known["background"], seed=0), np.random.default_rng(0)
-    with rlshap.compute(workers=1), threadpool_limits(1), question.problem((0,)).playing(question.inputs) as (game, _):
-        play = game.prepare(rng.random((4096, 17)) < 0.5, rng.integers(1000, size=4096))
+    question = pose(agent, known["states"], known["background"], Options())
+    games = question.games(question.whole_pool(), Stream.ESTIMATOR)
+    rng = np.random.default_rng(0)
+    with rlshap.compute(workers=1), threadpool_limits(1), games.open(question.states) as (game, _):
+        play = game.payoff_function(rng.random((4096, 17)) < 0.5, rng.integers(1000, size=4096))
         ours = 16 * 4096 * 2 * 256 * (17 + 256 + 6) / timed(lambda: play(np.arange(16)), 9)[1]
         pairs = [(torch.randn(rows, width), torch.randn(width, width)) for rows, width in ((1024, 256), (2048, 1024))]
         pairs += [(a.numpy(), b.numpy()) for a, b in pairs]
@@ -99,7 +102,7 @@ def kinds():
             100,
             {},
         ),
-        ("Q-values (DQN Lander)", lander, 1000, {}),
+        ("advantages (DQN Lander)", lander, 1000, {}),
         ("margin (DQN Lander)", lander, 100, {"target": "margin"}),
         ("critic (Ant)", ant, 1000, {"target": "value"}),
         ("groups by joint (Ant)", ant, 1000, {"groups": "joint"}),

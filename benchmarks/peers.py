@@ -9,6 +9,7 @@ Errors are against independent values for the whole pool. Every method's time is
 import argparse
 import itertools
 import logging
+import math
 import pickle
 import subprocess
 import warnings
@@ -75,7 +76,7 @@ def case(name):
 
 
 def configurations(agent, background, states, options):
-    """Yields a peer, its setting, its set-up's seconds, and the first states' values with the seconds a state."""
+    """Yields a peer, its setting, its set-up's seconds, and the first states' values with the seconds per state."""
     policy, width, rng = agent.actor.policy, states.shape[1], np.random.default_rng(0)
     function = onnx_function(policy.graph.model)
     # Centres × coalitions. Few features allow every coalition, and many centres are then the cheaper gain.
@@ -177,15 +178,14 @@ def summary(table):
 
 def draw(table, path):
     names, methods = table.agent.unique(), table.method.unique()
-    figure, axes = plt.subplots(
-        -(-len(names) // 4), 4, figsize=(12, 2.7 * -(-len(names) // 4)), layout="constrained", squeeze=False
-    )
+    n_rows = math.ceil(len(names) / 4)
+    figure, axes = plt.subplots(n_rows, 4, figsize=(12, 2.7 * n_rows), layout="constrained", squeeze=False)
     for name, ax in zip(names, axes.flat, strict=False):
         for method, marker in zip(methods, "*osD^v<>P", strict=False):
             points = frontier(table[(table.agent == name) & (table.method == method)])
             ax.loglog(points.seconds, points.error, marker=marker, markersize=13 if marker == "*" else 5, label=method)
         ax.axhline(TARGET, color="grey", linestyle=":")
-        ax.set(title=name, xlim=(0.15, 3e4), ylim=(3e-4, 0.15))
+        ax.set(title=name, xlim=(0.05, 3e4), ylim=(3e-4, 0.15))
     for ax in axes.flat[len(names) :]:
         ax.set_axis_off()
     figure.supxlabel("seconds for 1,000 states")

@@ -12,8 +12,8 @@ from common import SIX, load
 
 import rlshap
 from rlshap.jobs.reproduce import FULL
-from rlshap.report.findings import findings
-from rlshap.report.wording import interval
+from rlshap.report.numbers import with_range
+from rlshap.report.summary import findings
 
 MAX_STEPS = {"Ant": 1_000_000}  # its steps are the dearest
 
@@ -25,5 +25,6 @@ if __name__ == "__main__":
             deep=True,
             **asdict(FULL) | {"max_steps": MAX_STEPS.get(name)},
         )
-        areas = [f"{key}: {interval(run.deletion.sel(ranking=key), 'area')}" for key in run.deletion.ranking.values]
+        table = run.deletion[["area", "area_low", "area_high"]].to_dataframe()
+        areas = [f"{ranking}: {with_range(*row)}" for ranking, *row in table.itertuples()]
         print(f"## {name}", *areas, *findings(run), sep="\n", flush=True)

@@ -10,13 +10,13 @@ import numpy as np
 from common import load, machine, timed
 
 import rlshap
-from rlshap.rollouts.blindfolds import blindfold_for
-from rlshap.rollouts.play import episode_seeds, play_conditions
-from rlshap.shapley.estimate import all_coalitions, shapley_matrix
+from rlshap.execution.seeds import episode_seeds
+from rlshap.shapley.estimators import all_coalitions, shapley_matrix
+from rlshap.studies.closed_loop.experiment import BlindingOptions, Experiment
 
 
 def bare_step(agent, blinded, reference):
-    """Seconds an `env.step`, replaying actions recorded under each blinding: their physics differs in cost."""
+    """Seconds per `env.step`, replaying actions recorded under each blinding: their physics differs in cost."""
     env, fill, seconds, steps = gym.make(agent.env.label), reference.observation.values.mean(0), 0, 0
     for feature in range(len(fill)):
         observation, actions, done = env.reset(seed=feature)[0], [], False
@@ -41,7 +41,7 @@ def blinding(name, episodes, alone=False):
     agent = load(name)
     reference = rlshap.collect(agent, seed=1)
     blinded, seconds = timed(lambda: rlshap.blind(agent, reference=reference, episodes=episodes))
-    steps = int(sum(blinded[key].sum() for key in ("length", "full_length", "random_length")))
+    steps = int(sum(blinded[key].sum() for key in ("length", "full_length", "random_length", "idle_length")))
     bare = bare_step(agent, blinded, reference)
     print(
         f"{name}: blinding {steps:,} steps in {seconds:.1f} s, {seconds / (steps * bare / os.cpu_count()):.2f}× "
@@ -50,7 +50,7 @@ def blinding(name, episodes, alone=False):
     if alone:
         print(
             f"  {timed(lambda: predict_loop(agent), 3)[1] / 1000 * steps / seconds:.1f}× a loop with one "
-            "predict call a step"
+            "predict call per step"
         )
         one = timed(lambda: rlshap.blind(agent, reference=reference, episodes=episodes, workers=1))[1]
         print(f"  {one / seconds:.2f}× one worker")
@@ -61,10 +61,11 @@ def return_game(per_step):
     """The enumerated answer has 8 seeds a coalition, and 200 for the full one, whose noise weighs most."""
     agent = load("Hopper")
     reference = rlshap.collect(agent, seed=1)
-    fold, masks = blindfold_for(agent, reference, None, "marginal"), all_coalitions(11)
-    played = play_conditions(agent, fold, ~masks, episode_seeds(7, 8), label="Enumerating")
+    experiment = Experiment.set_up(agent, reference, BlindingOptions())
+    masks = all_coalitions(11)
+    played = experiment.play_conditions(episode_seeds(7, 8), ~masks, "Enumerating")
     near = masks.sum(1) >= 10
-    more = play_conditions(agent, fold, ~masks[near], episode_seeds(8, 200), label="Enumerating")["return"]
+    more = experiment.play_conditions(episode_seeds(8, 200), ~masks[near], "Enumerating")["return"]
     episodes = [*played["return"]]
     for index, row in zip(np.flatnonzero(near), more, strict=True):
         episodes[index] = row
