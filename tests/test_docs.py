@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from rlshap import extend
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -14,8 +16,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda page: page.name
 )
 @pytest.mark.filterwarnings("ignore")
-def test_examples(page, cli):
+def test_examples(page, cli, monkeypatch):
     pytest.importorskip("mujoco")
+    for registry in (extend.LOADERS, extend.STUDIES, extend.CHAPTERS):  # what a page adds stays with that page
+        monkeypatch.setattr(registry, "_added", [])
     names = {"__name__": "__main__"}
     for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "python":
