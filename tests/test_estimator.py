@@ -329,3 +329,12 @@ def test_to_shap_keeps_axes_and_names():
 def test_bad_input_gets_one_clear_error(change, message):
     with pytest.raises(RlshapError, match=message):
         explain(**{"agent": np.tanh, "states": normal(0, 2, 3), "background": normal(1, 4, 3)} | change)
+
+
+@pytest.mark.parametrize("width", [376, 600])
+def test_one_state_with_so_many_features_that_the_pilot_is_cut_into_parts(width):
+    function = Polynomial(width, 0)
+    states = normal(0, 1, width)
+    background = normal(1, 50, width)
+    result = explain(function, states, background=background, tolerance=0.05)
+    assert np.sqrt((scaled_error(result, function.shapley(states, background)) ** 2).mean()) < 0.06

@@ -22,6 +22,7 @@ of SHAP values in reinforcement learning.
 Words that are used throughout:
 
     state           one input of the model that is to be explained; each has its own game
+    row             one background observation, or one seed; v(S) is the weighted mean of the payoffs over the rows
     mask            a coalition as booleans, one per player
     query           one payoff, that is, one coalition on one row for one state
     pair            a coalition and its complement on the same row, which takes two queries
@@ -32,5 +33,6 @@ Words that are used throughout:
     replicate       one of 32 sums of residuals with random signs; their squares add up to the variance
     unit            what an output's errors are measured in, usually its standard deviation
     effective size  a measure of sampling effort to which the variance is inversely proportional
+    budget          a limit on a job's queries, or the effective size that a plan gives to one state
     innovation      what is left of a state's game after subtracting a combination of similar states' games
 """

@@ -75,7 +75,7 @@ def jackknife_shifts(game: ConditionalGame, blocks: np.ndarray, rng: np.random.G
 
     `blocks` labels the rows of the background that the mixture was given. The mixture is refitted without each
     block in turn, and all these games are evaluated on one small design. The shifts are centred, and scaled as
-    `influence.variance_between_blocks` takes them.
+    `background_error.variance_between_blocks` takes them.
     """
     mixture = game.mixture
     player_of_input = game.player_of_input[: mixture.rows.shape[1]]

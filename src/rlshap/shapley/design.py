@@ -149,7 +149,9 @@ def _draw_pairs(
         group = pass_index // 2 * available + chosen
         replicate = rng.permutation(group.max() + 1)[group] + rng.integers(TUNING.replicates)
         factor = rng.choice([-1.0, 1.0], group.max() + 1)[group] * np.where(pass_index % 2, -1, 1)
-        if row_per_stratum:  # a row's coalitions are drawn without replacement: the finite population correction
+        if row_per_stratum:
+            # The finite population correction. It is approximate where a stratum spans two passes, and so may
+            # repeat a coalition.
             factor *= math.sqrt(1 - per_stratum / available)
     shape = n_strata, per_stratum
     return _PairsOfOneSize(

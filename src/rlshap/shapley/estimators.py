@@ -84,11 +84,14 @@ def sampled(
 ) -> Estimate:
     """The default. Sample until every state is precise enough, or enumerate if that costs less.
 
+    Enumeration is for all states or none. It is chosen at once if it is tiny or costs no more than two pilots, and
+    later if a plan would cost more. Sampling may prune the game's model (see `tuning`), and leaves it so.
+
     A sample that misses a rare row does not show that it is missing anything. So rare rows that act unlike the
     others form a game of their own, which is sampled apart, and the two results are added by their weights.
     """
     rare_rows = game.rare_rows()
-    needs_split = len(rare_rows) and not _should_enumerate(game, _pilot_size(game, precision))
+    needs_split = len(rare_rows) and not _should_enumerate(game, _pilot_pairs(game, precision))
     if not (needs_split and _act_differently(game, rare_rows)):
         estimate = _sample(game, precision, rng, scheduler, pilot_pairs)
         return estimate if estimate.is_exact else estimate.adding_up_to(game.totals())
@@ -119,7 +122,7 @@ def _act_differently(game: Game, rare_rows: np.ndarray) -> bool:
 
     The interactions are measured by v(S) + v(not S) − v(all) − v(none), which is zero in an additive game.
     """
-    rng = np.random.default_rng(0)  # this only chooses between two unbiased estimators
+    rng = np.random.default_rng(0)  # this only chooses between two estimators of the same values
     states = np.unique(np.linspace(0, game.n_states - 1, TUNING.rare_probe_states).astype(int))
     n_pairs = max(TUNING.least_rare_probes, len(rare_rows))
     masks = rng.random((n_pairs, game.n_players)) < 0.5
@@ -145,7 +148,7 @@ def _sample(
     pilot_pairs: int | None,
 ) -> Estimate:
     """Unless they are exact, the values lack a term that is the same for all players."""
-    pilot_pairs = max(TUNING.least_pairs_per_player * game.n_players, pilot_pairs or _pilot_size(game, precision))
+    pilot_pairs = max(TUNING.least_pairs_per_player * game.n_players, pilot_pairs or _pilot_pairs(game, precision))
     if _should_enumerate(game, pilot_pairs):
         return exact(game, scheduler)
     scheduler.expect(TYPICAL_PILOTS_PER_JOB * 2 * pilot_pairs * game.n_states)
@@ -161,7 +164,7 @@ def _sample(
     return mean.estimate
 
 
-def _pilot_size(game: Game, precision: Precision) -> int:
+def _pilot_pairs(game: Game, precision: Precision) -> int:
     """In pairs. The pilot must be large enough to measure the variance, and to meet unusual rows."""
     n_rows = len(game.weights)
     for_unusual_rows = game.draws_to_meet_outliers(np.arange(n_rows), precision.unit * precision.tolerance)
@@ -176,5 +179,5 @@ def _pilot_size(game: Game, precision: Precision) -> int:
 
 
 def _should_enumerate(game: Game, pilot_pairs: int) -> bool:
-    """Whether enumeration costs no more than two pilots do."""
+    """Whether there is only one player, or enumeration is tiny, or it costs no more than two pilots do."""
     return game.n_players < 2 or exact_queries(game) <= max(4 * pilot_pairs, NEGLIGIBLE_QUERIES // game.n_states)

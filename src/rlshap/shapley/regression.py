@@ -29,6 +29,9 @@ where c_i is the pair's share of the trace of G, so that Σ c_i = 1. The usual l
 The added factor u_i is `Design.unsampled_share`, because a size that is enumerated causes no bias. Each error
 replicate is Σ ± a_i e_i / √(1 − h_i) over its own pairs, as in a wild bootstrap.
 
+The estimate is exactly unbiased for independent draws (u = 1) and for enumeration (u = 0). In between, u_i only
+interpolates, and the step below is an approximation too. The tests bound what bias is left.
+
 In a game that is not `stratified`, such as an agent's return with some sensors blinded, the payoff may collapse as
 soon as any few players are missing. That depends on the size alone and favours no player, but it would be noise in
 the regression. So the mean residual of each size is first subtracted from y.

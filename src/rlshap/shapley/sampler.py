@@ -76,9 +76,13 @@ class Sampler:
 
     def run_pilot(self, n_pairs: int) -> RunningMean:
         """Evaluate one design for all states. Its errors show how many more pairs each state needs."""
-        (pilot,) = self.evaluate([PlannedDesign(n_pairs, self.all_states)])
-        effective_size = pilot.estimate.values.new_full((self.game.n_states,), pilot.n_pairs**TUNING.size_exponent)
-        return RunningMean(pilot.estimate, effective_size, TUNING.size_exponent)
+        parts = self.evaluate([PlannedDesign(n_pairs, self.all_states)])
+        first = next(parts)
+        effective_size = first.estimate.values.new_full((self.game.n_states,), first.n_pairs**TUNING.size_exponent)
+        mean = RunningMean(first.estimate, effective_size, TUNING.size_exponent)
+        for part in parts:
+            mean.add(*part)
+        return mean
 
     def top_up(self, mean: RunningMean) -> None:
         """Add designs to the mean until every state is precise enough, or the budget is spent."""
@@ -99,7 +103,10 @@ class Sampler:
         return nested_designs(needs.cpu().numpy().astype(float), self.game.n_players, TUNING.size_exponent)
 
     def within_budget(self, plan: Sequence[PlannedDesign]) -> list[PlannedDesign]:
-        """The plan, with tiny designs enlarged, and with all of them shrunk if the budget requires that."""
+        """The plan, with tiny designs enlarged, and with all of them shrunk if the budget requires that.
+
+        It raises EnumerationIsCheaper if this one plan would cost more than the exact values of all states.
+        """
         game = self.game
         least_pairs = TUNING.least_pairs_per_player * game.n_players
         plan = [PlannedDesign(max(least_pairs, n_pairs), states) for n_pairs, states in plan]
@@ -136,7 +143,10 @@ class Sampler:
                 yield EvaluatedDesign(job.states, job.queries_per_state // 2, Estimate.concatenate(chunks))
 
     def _in_parts(self, plan: Sequence[PlannedDesign]) -> Iterator[PlannedDesign]:
-        """The plan with each large design replaced by several equal, smaller ones."""
+        """The plan with each large design replaced by several equal, smaller ones.
+
+        These have a smaller effective size than was planned. A later top-up makes up for that.
+        """
         n_players = self.game.n_players
         most_pairs = min(TUNING.most_pairs, TUNING.most_mask_entries // n_players)
         most_pairs = max(most_pairs, TUNING.least_pairs_per_player * n_players)

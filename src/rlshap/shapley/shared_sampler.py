@@ -25,7 +25,7 @@ NEGLIGIBLE_SHARE = 1 / 30  # of the queries so far; a top-up that costs less is 
 
 
 def sample_together(sampler: Sampler, pilot: RunningMean, pilot_pairs: int) -> RunningMean:
-    """Sample innovations for as long as that is cheaper than topping up each state alone."""
+    """Sample innovations once, and again for as long as that is cheaper than topping up each state alone."""
     innovations = Innovations(sampler, pilot, sort_by_budget=False)
     plan = innovations.plan(pilot, TUNING.rough_target_variance)
     if _repays_second_pilot(sampler, plan):

@@ -18,7 +18,10 @@ MOST_HALVINGS = 9
 def order_rows(
     model: TensorFunction, rows: Tensor, unit: Tensor, player_of_input: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """An order in which neighbouring rows are alike in the inputs that the model is sensitive to."""
+    """An order in which neighbouring rows are alike in the inputs that the model is sensitive to.
+
+    Whoever makes a MaskingGame puts its rows into this order first. Here every input must have a player.
+    """
     if len(rows) < LEAST_CELL:
         return np.arange(len(rows))
     return similarity_order(rows, _sensitivity(model, rows, unit, player_of_input, rng)[player_of_input])
