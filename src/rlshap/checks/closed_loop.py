@@ -114,7 +114,8 @@ def check_beats_random(trials: Trials, cause: str, statistics_suspected: bool) -
     if not _has_baseline(trials):
         return _out_of_time(BEATS_RANDOM)
     policy = _best_policy(trials)
-    returns, random = trials.returns(policy), trials.returns("random")
+    returns = trials.returns(policy)
+    random = trials.returns("random")
     lead = difference(returns, random)
     figures = f"{_figure(trials, policy)} against {_figure(trials, 'random')}"
     if lead.mean > (2 if len(random) >= USUAL_ROUND else 4) * lead.stderr:

@@ -109,7 +109,8 @@ def check_columns(agent: Agent, steps: Steps) -> list[Verdict]:
 
 
 def check_coverage(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdict:
-    low, high = pool.min(0), pool.max(0)
+    low = pool.min(0)
+    high = pool.max(0)
     margin = 0.1 * (high - low) + 1e-9
     share_outside = ((states < low - margin) | (states > high + margin)).mean(0)
     if share_outside.max() <= 0.1:

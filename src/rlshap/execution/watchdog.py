@@ -21,7 +21,8 @@ TICKS = 10  # the watchdog looks this often within one timeout; counting ticks i
 CRASH_REPORTER = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
-activity, stack = "", []
+activity = ""
+stack = []
 for line in sys.stdin:
     if line.startswith("> "):
         activity = line[2:].strip()

@@ -88,7 +88,8 @@ def _same_policy(agent: Agent, probes: xr.Dataset) -> bool:
 
 
 def _same_environment(agent: Agent, probes: xr.Dataset, stochastic: bool) -> bool:
-    seeds, is_random = probes["trace_seed"].values, probes["trace_is_random"].values
+    seeds = probes["trace_seed"].values
+    is_random = probes["trace_is_random"].values
     now = [
         *_play_traces(agent, seeds[~is_random], policy_mode(stochastic)),
         *_play_traces(agent, seeds[is_random], "random"),

@@ -116,7 +116,8 @@ def as_policy(raw: RawPolicy, probe: np.ndarray, actions: Actions | None, bounds
 
 def _action_columns(raw: RawPolicy, actions: Actions | None) -> list[int] | None:
     """Which of the flattened outputs are the action, or None for all of them."""
-    item, columns = raw.selection.item, raw.selection.columns
+    item = raw.selection.item
+    columns = raw.selection.columns
     size = math.prod(raw.shape)
     indices = np.arange(size).reshape(raw.shape).squeeze()
     if indices.ndim > 1 and isinstance(item, int) and 0 <= item < min(indices.shape):

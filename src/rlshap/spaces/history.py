@@ -30,7 +30,8 @@ def declare_stack(layout: Layout, frames: int, order: FrameOrder, sensors: Names
 
 def _stacked_axis(part: Part, frames: int) -> int:
     """Gymnasium stacks frames on a new first axis. SB3 stacks them on the channels, or else on the last axis."""
-    first, last = part.shape[0], part.shape[-1]
+    first = part.shape[0]
+    last = part.shape[-1]
     channels_first = part.image and first < last
     if first == frames or last % frames or channels_first:
         if first % frames:

@@ -66,7 +66,8 @@ class Head(nn.Module):
         self.mask_size = self.actions.outputs if network.masked else 0
         self.memory_size = network.memory_size
 
-        low, high = self.actions.low, self.actions.high
+        low = self.actions.low
+        high = self.actions.high
         constants = {"low": low, "high": high, "radius": (high - low) / 2, "middle": (high + low) / 2}
         self.common_bounds = _common(low), _common(high)
         if statistics := network.statistics:
@@ -171,7 +172,8 @@ class Head(nn.Module):
         else:
             actor = self.policy
             latent = self._actor_latent(rows)
-            mean, log_std = actor.action_net(latent), actor.log_std
+            mean = actor.action_net(latent)
+            log_std = actor.log_std
         if actor.use_sde:
             std = (latent.square() @ actor.action_dist.get_std(log_std).square() + 1e-6).sqrt()
         else:

@@ -125,7 +125,10 @@ def findings(run: Run) -> list[str]:
             "the worst one."
         )
     if no_better := flagged(found, "no_better_than_idle"):
-        sentences.append(f"With {listed(no_better, joint='or')} blinded, the agent is no better than doing nothing.")
+        sentences.append(
+            f"With {listed(no_better, joint='or')} blinded, the agent is no better than doing nothing, as far as these "
+            "episodes can tell."
+        )
     if bimodal := flagged(found, "bimodal"):
         sentences.append(
             f"With {listed(bimodal, joint='or')} blinded, the episodes split into good and bad ones, so their mean "

@@ -35,7 +35,8 @@ def agreement(ranking: xr.Dataset, blinded: xr.Dataset) -> xr.Dataset:
     score = ranking["importance"].values
     returns = blinded["episode_return"].transpose("feature", "episode").values
     mean_return = returns.mean(1)
-    full, random = blinded["full_return"].values, blinded["random_return"].values
+    full = blinded["full_return"].values
+    random = blinded["random_return"].values
     kept = kept_interval(returns, full, random)
     critical = kept.estimate < CRITICAL
     constant = np.isin(blinded["feature"].values, flagged(blinded, "constant"))
@@ -119,7 +120,8 @@ def is_bimodal(returns: np.ndarray, span: float) -> bool:
     if not cuts:
         return False
     cut = min(cuts, key=lambda at: ordered[:at].var() * at + ordered[at:].var() * (len(ordered) - at))
-    low, high = ordered[:cut], ordered[cut:]
+    low = ordered[:cut]
+    high = ordered[cut:]
     distance = high.mean() - low.mean()
     far_apart = distance > max(MODE_SEPARATION * np.sqrt((low.var() + high.var()) / 2), 0.15 * span)
     in_middle_third = np.abs(ordered - low.mean() - distance / 2) < distance / 6

@@ -221,7 +221,8 @@ def _replacement(result: xr.Dataset, experiment: Experiment) -> str:
 
 
 def _failures(result: xr.Dataset) -> str:
-    rate, bound = float(result["failure_rate"]), float(result["failure_rate_high"])
+    rate = float(result["failure_rate"])
+    bound = float(result["failure_rate_high"])
     if rate == 0:
         return (
             "No episode lost over half of the return, but a failure that is rarer than 1 in "

@@ -27,7 +27,8 @@ def importance(explanation: xr.Dataset, *, seed: int = 0) -> xr.Dataset:
     """
     check_seed(seed)
     explanation = result_of("explain", explanation)
-    values, unit = explanation["shap"].values, explanation["unit"].values
+    values = explanation["shap"].values
+    unit = explanation["unit"].values
     excess = noise_excess(values, explanation["stderr"].values)
     magnitude = np.abs(values) - excess
     by_state = (magnitude / unit).mean(2)
@@ -104,7 +105,8 @@ def noise_excess(values: np.ndarray, stderr: np.ndarray) -> np.ndarray:
 
 def _stored_errors(explanation: xr.Dataset) -> tuple[np.ndarray, np.ndarray]:
     """The background's and the estimator's error. They were stored for the whole, so a selection gets cautious ones."""
-    n_states, n_outputs = explanation.sizes["state"], explanation.sizes["output"]
+    n_states = explanation.sizes["state"]
+    n_outputs = explanation.sizes["output"]
     stored_outputs = explanation.attrs.get("n_outputs", n_outputs)
     background_error = explanation["background_error"].values * stored_outputs / n_outputs
     if (explanation.attrs.get("n_states"), stored_outputs) == (n_states, n_outputs):
