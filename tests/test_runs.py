@@ -135,7 +135,18 @@ def test_every_released_format_opens_whole(folder, tmp_path):
     run = rlshap.open_run(shutil.copytree(folder, tmp_path / "run"))
     assert {path.stem for path in folder.glob("*.nc")} == {name for name in run if run[name].data_vars}
     np.testing.assert_allclose(run.returns.shap, [30, 10, 0], atol=1)
-    assert "most goes to x0" in rlshap.write_report(run).read_text()
+    assert "most goes to x0" in rlshap.write_report(run).read_text("utf-8")
+    assert all(
+        (run.folder / "figures" / f"{name}.png").exists() for name in ("rankings", "timeline", "deletion_curves")
+    )
+    assert not run.importance.constant.any()
+
+
+def test_a_folder_of_format_1_is_never_continued_or_changed(tmp_path, small):
+    folder = shutil.copytree(STORED / "format-1", tmp_path / "run")
+    with pytest.raises(RlshapError, match="earlier release"):
+        rlshap.audit(rlshap.load_agent(toys.relay, env="toys:weighted"), out=folder, **small)
+    assert all(path.read_bytes() == (STORED / "format-1" / path.name).read_bytes() for path in folder.iterdir())
 
 
 def test_a_newer_format_is_refused(deep_run, tmp_path):
