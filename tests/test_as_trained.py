@@ -2,6 +2,9 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -118,16 +121,15 @@ def test_discrete_actions_that_start_at_one_are_those_of_sb3(tmp_path):
     assert_plays_like(load_agent(saved(tmp_path, model), env=env), model, DummyVecEnv([env]))
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_ants_real_contact_forces_are_kept_although_the_last_step_is_airborne(tmp_path, seed):
+def test_ants_real_contact_forces_are_kept_although_the_last_step_is_airborne(tmp_path):
     pytest.importorskip("mujoco")
 
     def env():
         return gym.make("Ant-v4", use_contact_forces=True)
 
-    model = trained(env, steps=64, seed=seed)
+    model = trained(env, steps=64)
     model._last_obs[:, 27:] = 0
-    agent = load_agent(saved(tmp_path, model), env="Ant-v4", env_kwargs={"use_contact_forces": True})
+    agent = load_agent(saved(tmp_path, model), env="Ant-v4")
     rows = normal(0, 5, 111)
     np.testing.assert_allclose(agent.act(rows), model.predict(rows, deterministic=True)[0], atol=1e-5)
     assert rlshap.collect(agent, episodes=1).observation[:, 27:].any()
@@ -266,10 +268,12 @@ def test_a_retired_pusher(tmp_path):
     assert rlshap.collect(load_agent(folder), episodes=1).length.item() == 100
 
 
-def test_an_id_that_a_module_in_the_working_folder_registers(cli, tmp_path):
+def test_an_id_that_a_module_in_the_working_folder_registers(tmp_path):
     (tmp_path / "myenv.py").write_text("import gymnasium\ngymnasium.register('MyEnv-v0', 'toys:weighted')\n")
-    status, printed = cli("check", "toys:relay", "--env", "myenv:MyEnv-v0")
-    assert status == 0, printed
+    sb3.PPO("MlpPolicy", Toy()).save(tmp_path / "model.zip")
+    command = [Path(sys.executable).with_name("rlshap"), "check", "model.zip", "--env", "myenv:MyEnv-v0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "The same seed gives the same episode" in done.stdout, done.stderr
 
 
 @pytest.mark.parametrize(

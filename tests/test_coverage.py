@@ -196,3 +196,11 @@ def test_a_rare_contact_that_matters_only_in_mixed_states():
         result = rlshap.explain(policy, states, background=background, seed=seed).isel(feature=0, output=0)
         covered.append(abs(result.shap + 20 / 2000 * states[:, 1] / 2) <= 1.96 * result.stderr)
     assert np.mean(covered) >= 0.9
+
+
+def test_a_sensor_set_is_confirmed_at_a_level_that_allows_for_four_attempts():
+    agent = agent_with(lambda seen, rng: seen[0] * (100 + (not seen.all()) * rng.normal(0, 40)))
+    result = rlshap.select_sensors(agent, reference=BLIND, share=0.5, episodes=300)
+    assert result.keep.values.tolist() == [True, False, False, False]
+    stderr = (result.episode_return - result.full_return).std() / 100 / np.sqrt(300)
+    assert (result.kept - result.kept_low) / stderr > 2.4  # one attempt alone would take 1.96
