@@ -117,7 +117,7 @@ def test_a_log_is_replayed_and_a_mismatch_stops_the_run(tmp_path):
     log = read_log(tmp_path / "log.csv")
     assert rlshap.explain(lambda x: 2 * x, log, background=log).feature.values.tolist() == ["p", "q"]
     log["logged_action"][17, 1] += 0.5
-    with pytest.raises(rlshap.SetupError, match=r"a0 0\.000.*a1 0\.5 \(row 17\)"):
+    with pytest.raises(rlshap.SetupError, match=r"row 17, where it gives 0\.7108 for a1 and the log has 1\.211"):
         rlshap.explain(lambda x: 2 * x, log, background=log)
 
 
@@ -160,3 +160,12 @@ def test_column_options_are_not_ignored_for_arrays(tmp_path):
     np.save(tmp_path / "log.npy", normal(0, 5, 2))
     with pytest.raises(RlshapError, match="no named columns"):
         read_log(tmp_path / "log.npy", episode_column="run")
+
+
+def test_a_log_without_episode_labels_is_not_said_to_have_episodes(cli, tmp_path):
+    pd.DataFrame(normal(0, 200, 2), columns=["speed", "angle"]).to_csv(tmp_path / "log.csv", index=False)
+    status, printed = cli("audit", "numpy:tanh", "--data", "log.csv", "--skip", "timeline", "-o", "run")
+    assert status == 0
+    assert "--episode-column" in printed
+    assert "10 episodes" not in printed
+    assert "resampling of whole episodes" not in (tmp_path / "run" / "report.html").read_text("utf-8")

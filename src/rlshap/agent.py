@@ -12,7 +12,7 @@ from rlshap.simulators.base import Environment
 from rlshap.spaces.actions import Actions
 from rlshap.spaces.layout import Layout, Names, Observation
 
-NO_ENVIRONMENT = "It was loaded without one: name it with --env (env=)."
+NO_ENVIRONMENT = "Name the agent's environment with --env (env=)."
 
 Normalisation = Literal["applied", "absent", "lost", "foreign", "likely", "possible", "unrecorded"]
 """What a checkpoint shows about the normalisation of its observations.

@@ -42,7 +42,8 @@ def result_of(function: str, given: object) -> xr.Dataset:
     variable, dims = SIGNATURES[function]
     if not isinstance(given, xr.Dataset) or variable not in given:
         raise RlshapError(
-            f"This takes the Dataset that rlshap.{function} returns, and was given something else. Pass that."
+            f"This takes the Dataset that rlshap.{function} returns, and was given something else in its place. "
+            "Check the arguments and their order."
         )
     if 0 in given.sizes.values():
         raise RlshapError(f"The result of rlshap.{function} is empty. Select more of it.")

@@ -46,20 +46,21 @@ def check_replay(agent: Agent, states: np.ndarray, logged: np.ndarray | None) ->
     if not len(mismatched):
         return Verdict(REPLAY, "holds", "The policy reproduces the logged actions, to within the log's rounding.")
 
-    worst_rows = mismatched[errors[mismatched].argmax(0)]
-    worst = ", ".join(
-        f"{name} {errors[row, column]:.3g} (row {row})"
-        for column, (name, row) in enumerate(zip(agent.action_names, worst_rows, strict=True))
+    excess = errors[mismatched] / np.maximum(tolerance, 1e-12)
+    position, column = np.unravel_index(excess.argmax(), excess.shape)
+    row = mismatched[position]
+    worst = (
+        f"The worst is row {row}, where it gives {replayed[row, column]:.4g} for {agent.action_names[column]} and the "
+        f"log has {logged[row, column]:.4g}."
     )
     found = f"The policy does not reproduce the logged actions in {len(mismatched):,} of {counted(len(logged), 'row')}."
     if len(mismatched) <= RARE_MISMATCH * len(logged):
-        return Verdict(
-            REPLAY, "doubtful", f"{found} The worst errors are: {worst}. Something else may have acted there."
-        )
+        return Verdict(REPLAY, "doubtful", f"{found} {worst} Something else may have acted there.")
     causes = (
-        "The log is from another policy or a sampling one, or the columns' order, normalisation or clipping differ."
+        "The log may be from another policy or a sampling one. Or the columns' order (--columns), the normalisation "
+        "or the actuator's limits (--action-bounds) may differ."
     )
-    return Verdict(REPLAY, "fails", f"{found} The worst errors are: {worst}. {causes}")
+    return Verdict(REPLAY, "fails", f"{found} {worst} {causes}")
 
 
 def _actions(agent: Agent, states: np.ndarray) -> np.ndarray:
@@ -116,7 +117,8 @@ def check_coverage(agent: Agent, states: np.ndarray, pool: np.ndarray) -> Verdic
     if share_outside.max() <= 0.1:
         return Verdict(COVERAGE, "holds", "The states lie within the background's range.")
     detail = (
-        f"{features_are(agent, share_outside > 0.1)} outside the background's range in up to "
-        f"{share_outside.max():.0%} of the states. Use whole episodes of this agent as the background."
+        f"{features_are(agent, share_outside > 0.1)} outside the background's range, in as many as "
+        f"{share_outside.max():.0%} of the states. The background should be whole episodes of this agent. If it is, "
+        "use more of them (--episodes)."
     )
     return Verdict(COVERAGE, "doubtful", detail)

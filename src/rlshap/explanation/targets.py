@@ -19,7 +19,7 @@ DESCRIPTIONS = {
     "advantage": "the advantages of the actions (each action's score minus the mean score)",
     "q": "the Q-values of the actions",
     "score": "the scores of the actions",
-    "choice": "whether each action is chosen (0 or 1)",
+    "choice": "the choices (1 for the chosen action, 0 for the others)",
     "margin": "the chosen action's lead over the best other one",
     "value": "the critic's value",
 }

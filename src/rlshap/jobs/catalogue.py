@@ -73,9 +73,12 @@ def _timeline(job: Job) -> xr.Dataset:
     )
 
 
+def _first_episode_length(job: Job) -> int:
+    return int(job.episodes["length"][0]) if "length" in job.episodes else job.episodes.sizes["step"]
+
+
 def _timeline_cost(job: Job, speeds: Speeds) -> Cost:
-    first_episode = int(job.episodes["length"][0]) if "length" in job.episodes else job.episodes.sizes["step"]
-    return speeds.explaining(min(job.settings.timeline_steps, first_episode), TIMELINE_TOLERANCE)
+    return speeds.explaining(min(job.settings.timeline_steps, _first_episode_length(job)), TIMELINE_TOLERANCE)
 
 
 TIMELINE = Study("timeline", _timeline, settings=("timeline_steps",), cost=_timeline_cost)
@@ -116,7 +119,9 @@ def _too_few_or_many_features(job: Job) -> str | None:
 def _returns_cost(job: Job, speeds: Speeds) -> Cost:
     from rlshap.studies.closed_loop.returns import EPISODES_PER_FEATURE
 
-    return speeds.playing(EPISODES_PER_FEATURE * len(job.groups), BLINDED_LENGTH)
+    if job.settings.max_steps is None:
+        return speeds.playing(EPISODES_PER_FEATURE * len(job.groups), BLINDED_LENGTH)
+    return speeds.playing(job.settings.max_steps // _first_episode_length(job))
 
 
 RETURNS = Study(

@@ -11,6 +11,7 @@ import numpy as np
 
 from rlshap.agent import Agent, UnboundAgent
 from rlshap.errors import RlshapError
+from rlshap.execution.progress import announce
 from rlshap.loaders.bare import BarePolicy, Convention, bare_agent, conventions, first_that_works
 from rlshap.loaders.base import Loader, LoadOptions
 from rlshap.loaders.outputs import RawPolicy, Selection
@@ -43,6 +44,11 @@ class FunctionPolicy(BarePolicy):
                 shape = caller.numbers(result).shape
             if convention is not Convention.ONE_OBSERVATION:
                 shape = shape[1:]
+            if convention is not Convention.BATCH and not one_row:
+                announce(
+                    "The function takes only one observation per call, which makes explaining it slow. If you can, "
+                    "let it take a batch with one row per observation."
+                )
             return RawPolicy(PythonFunction(caller), shape, selection.remainder(result))
 
         return first_that_works([partial(attempt, convention) for convention in conventions(one_row)], probe)

@@ -154,7 +154,10 @@ def _indicators(actions: Actions, chosen: np.ndarray) -> np.ndarray:
     blocks = [chosen[:, [index]] - actions.low[index] == np.arange(size) for index, size in enumerate(actions.sizes)]
     indicators = np.hstack(blocks)
     if (indicators.sum(1) != actions.count).any():
-        raise RlshapError("The policy returned something that is not one of the environment's actions. Return scores.")
+        raise RlshapError(
+            "The policy returned a number that is not one of the environment's discrete actions. Check that this is "
+            "its environment. A policy for discrete actions returns the chosen one, or one score for each."
+        )
     return indicators.astype(float)
 
 

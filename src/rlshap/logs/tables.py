@@ -197,11 +197,19 @@ def _refuse_clocks(table: Table, features: list[int]) -> None:
 
 
 def _announce_roles(table: Table, roles: Roles) -> None:
+    has_episodes = roles.episode or any(name.lower() in END_NAMES for name in table.header)
     left_out = sorted({*range(len(table.header))} - {*roles.features, *roles.actions, *roles.episode})
     sentences = [f"{table.source} has {len(table.frame):,} steps. Its features are: {table.listed(roles.features)}."]
     for role, positions in (("Actions", roles.actions), ("Episode labels", roles.episode), ("Left out", left_out)):
         if positions:
             sentences.append(f"{role}: {table.listed(positions)}.")
+    if not roles.actions:
+        sentences.append("No column was taken for an action, so none is checked; --action-columns names them.")
+    if not has_episodes:
+        sentences.append(
+            "No column was taken for episode labels. If it holds several episodes, name that column with "
+            "--episode-column, or the error bars may be too small."
+        )
     announce(" ".join(sentences))
 
 

@@ -35,7 +35,7 @@ def importance_vs_return(
     distributions: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Blinded return (mean ± σ) against importance (Fig. 5), with retrained agents (6) or every episode (7).
+    """Blinded return against importance (Fig. 5), with retrained agents (6) or every episode (7).
 
     Features that never varied are left out, because blinding them tested nothing.
     """
@@ -67,7 +67,7 @@ def importance_vs_return(
         ax.plot(ends, fitted, color=BLUE, linestyle="--", linewidth=1, label=label)
     if retrained is not None:
         _draw_retrained(ax, x, retrained.reindex(feature=names))
-    ax.set(xlabel="importance", ylabel="return (mean ± σ)")
+    ax.set(xlabel="importance", ylabel="return (mean ± standard deviation)")
     ax.margins(0.07)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, columnspacing=1)
     interest = np.maximum(x / (x.max() or 1), np.nan_to_num(1 - found["kept"].values))

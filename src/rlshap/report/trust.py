@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rlshap.checks.verdicts import Status
 from rlshap.phrases import counted, listed
-from rlshap.report.chapters.background import episode_error
+from rlshap.report.chapters.background import episode_error, source_of
 from rlshap.report.numbers import correlation
 from rlshap.results import flagged
 from rlshap.runs.folder import Run
@@ -60,7 +60,7 @@ def _background(run: Run) -> tuple[Status, str]:
     error = float(study["episode_error"])
     spread = float(study["tolerance_line"])
     figure = (
-        f"{episode_error(study)} from having {study.attrs['episodes']} episodes, which is "
+        f"{episode_error(study)} from having {source_of(run)}; that is "
         f"{error / (spread or math.inf):.0%} of the values' spread"
     )
     return _graded(error, spread / 4, spread / 2), figure
@@ -70,11 +70,13 @@ def _closed_loop(run: Run) -> tuple[Status, str]:
     found = run.agreement
     figure = f"r = {correlation(found, 'pearson_r')}"
     if found["all_critical"]:
-        return "fails", f"{figure}; every feature is critical"
+        return "fails", f"{figure}; every feature is critical, so importance cannot show what may go"
     surprises = flagged(found, "surprise")
     figure += f"; {counted(len(surprises), 'surprise')}" if surprises else "; no surprises"
     if found["pearson_r"] >= 0:
         return "fails", figure
+    if found["pearson_r"] <= PREDICTIVE_R and not predicts(found):
+        figure += "; there are too few features to be sure of r"
     return "holds" if predicts(found) and not surprises else "doubtful", figure
 
 
@@ -111,8 +113,14 @@ def trust(run: Run) -> list[Row]:
         if topic.result in run:
             rows.append(Row(topic.name, *topic.judge(run), topic.rule))
         else:
-            reasons = run.info["not_run"]
-            reason = reasons.get("blinding") if topic.result == "agreement" else None
-            reason = reason or reasons.get(topic.result, "`rlshap audit` runs this.")
-            rows.append(Row(topic.name, "not run", reason, topic.rule))
+            rows.append(Row(topic.name, "not run", _why_not_run(run, topic.result), topic.rule))
     return rows
+
+
+def _why_not_run(run: Run, result: str) -> str:
+    reasons = run.info["not_run"]
+    if result == "agreement" and "blinding" in reasons:
+        return reasons["blinding"]
+    if result == "agreement" and not run.info["agent"]["env"]:
+        return "This needs the agent's environment (--env) and `rlshap audit`."
+    return reasons.get(result, "`rlshap audit` runs this.")

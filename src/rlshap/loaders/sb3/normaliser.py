@@ -136,7 +136,7 @@ def proof_of_raw_inputs(checkpoint: Checkpoint, layout: Layout) -> str:
     if last_input is None:
         return ""
     if checkpoint.last_raw is None:
-        return "the checkpoint holds no unnormalised observation, which SB3 would have stored"
+        return "SB3 leaves a trace in a checkpoint that was trained with VecNormalize, and this one has none"
     if np.array_equal(last_input, last_row(layout, checkpoint.last_raw)) and last_input.any():  # type: ignore[arg-type]
         return "the checkpoint's last input is its last raw observation"
     casts_to_float32 = checkpoint.sb3_version[:1] >= "2"  # earlier versions of VecNormalize gave float64

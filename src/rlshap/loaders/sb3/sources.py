@@ -41,7 +41,7 @@ class _Statistics:
 @dataclass(frozen=True)
 class _Env:
     environment: Environment | None = None
-    why_none: str = "Its files name none: name it with --env (env=)."
+    why_none: str = "The agent's files name no environment. Name it with --env (env=)."
     notes: tuple[str, ...] = ()
     trained_elsewhere: str = ""
 

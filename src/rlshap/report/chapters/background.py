@@ -3,6 +3,7 @@
 import xarray as xr
 
 from rlshap import plots
+from rlshap.phrases import counted
 from rlshap.report.parts import Chapter, Exhibit, Section
 from rlshap.runs.folder import Run
 
@@ -13,10 +14,20 @@ def episode_error(study: xr.Dataset) -> str:
     return f"at most {error}" if study.attrs.get("episode_error_is_bound") else error
 
 
+def source_of(run: Run) -> str:
+    """What the background was made of, as far as its errors go."""
+    if run.explanation.attrs["background_episodes"] > 1 or run.info["settings"]["data"]["log"] is None:
+        return counted(run.background.attrs["episodes"], "episode")
+    return "one unbroken log, whose stretches stand in for episodes"
+
+
 def section(run: Run) -> Section:
     study = run.background
     largest = study["size"].max().item()
-    sampled, centres = (str(size or f"more than {largest}") for size in study["sufficient_size"].values)
+    sampled, centres = (
+        counted(size, noun) if size else f"more than {counted(largest, noun)}"
+        for size, noun in zip(study["sufficient_size"].values, ("sampled row", "KMeans centre"), strict=True)
+    )
     episodes = study.attrs["episodes"]
     needed = int(study["episodes_needed"])
     if needed > episodes:
@@ -24,14 +35,15 @@ def section(run: Run) -> Section:
     else:
         advice = "No more episodes are needed."
     answer = (
-        f"The background comes from {episodes} episodes. With other episodes, a Shapley value would differ by "
+        f"The background comes from {source_of(run)}. With other episodes, a Shapley value would differ by "
         f"{episode_error(study)}. {advice} Other tools reduce the background to a few rows. To keep the error under "
-        f"half the spread of the values, that takes {sampled} sampled rows or {centres} KMeans centres."
+        f"half the spread of the values, that takes {sampled} or {centres}."
     )
     exhibits = [
         Exhibit(
             "background_error",
-            f"The error of a reduced background, as the mean ± σ of {study.sizes['repeat']} repeats. Hollow triangles "
+            f"The error of a reduced background, as the mean ± standard deviation of {study.sizes['repeat']} repeats. "
+            "Hollow triangles "
             "are upper bounds, where the error is too small to measure.",
             lambda: plots.background_error(study),
             study[["rmse", "resolution"]],

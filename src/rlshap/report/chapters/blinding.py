@@ -5,7 +5,7 @@ import math
 import xarray as xr
 
 from rlshap import plots
-from rlshap.phrases import listed
+from rlshap.phrases import counted, listed
 from rlshap.report.numbers import correlation, mean_and_spread, percent_interval, plus_minus
 from rlshap.report.parts import Chapter, Exhibit, Section, Table, columns_along, records
 from rlshap.results import flagged
@@ -47,8 +47,9 @@ def _baselines(blinded: xr.Dataset) -> str:
     if "idle_return" in blinded:
         others += f", and doing nothing returns {mean_and_spread(blinded['idle_return'])}"
     return (
-        f"With all features the agent returns {mean_and_spread(blinded['full_return'])} (mean ± standard deviation), "
-        f"and {float(blinded['full_terminated'].mean()):.0%} of its episodes end before the time limit. {others}."
+        f"With all features the agent returns {mean_and_spread(blinded['full_return'])}, "
+        f"and {float(blinded['full_terminated'].mean()):.0%} of its episodes end before the time limit. {others}. "
+        "A ± gives the standard deviation over episodes."
     )
 
 
@@ -87,7 +88,7 @@ def _exhibits(run: Run) -> list[Exhibit]:
 def _table(run: Run) -> Table:
     blinded = run.blinding
     held = _held_values(blinded)
-    table = [["Blinded", "Held at", "Return (mean ± σ)", "Ended early", "Remark", "Worst seed"]]
+    table = [["Blinded", "Held at", "Return (mean ± standard deviation)", "Ended early", "Remark", "Worst seed"]]
     for prefix, label in BASELINES.items():
         if f"{prefix}_terminated" in blinded:
             returns = blinded[f"{prefix}_return"]
@@ -156,9 +157,12 @@ def _losses(run: Run, found: xr.Dataset) -> str:
     if critical:
         loss = f"Over half of the return is lost by blinding {listed(critical, joint='or')}."
     else:
-        loss = "Blinding no single feature costs half of the return; a sensor that reads another value may."
+        loss = "No single feature costs half of the return when it is blinded in this way."
     link = "predicts" if predicts(found) else "does not clearly predict"
-    return f"{blinded_means} {loss} Importance {link} what blinding costs: r = {r}."
+    n_tested = int((~found["constant"]).sum())
+    return (
+        f"{blinded_means} {loss} Importance {link} what blinding costs: r = {r}, over {counted(n_tested, 'feature')}."
+    )
 
 
 def methods(run: Run) -> list[str]:

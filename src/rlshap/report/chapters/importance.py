@@ -18,7 +18,6 @@ MORE_EPISODES = "More episodes (--episodes, or a longer log) would narrow them."
 NOT_TESTED = "never varied, so not tested"
 OFTEN_SATURATED = 0.05
 SMALL = 0.2  # of the largest importance
-MOST_TIES = 3
 
 
 def section(run: Run) -> Section:
@@ -114,8 +113,8 @@ def _subject(run: Run) -> str:
     if attrs["target"] == "q":
         sentences.append("Whatever moves all Q-values alike changes no choice; --target advantage leaves that out.")
     saturated = explanation["saturated"].to_series().sort_values(ascending=False)
-    if often := [f"{name} ({share:.0%})" for name, share in saturated.items() if share >= OFTEN_SATURATED]:
-        sentences.append(f"These outputs spend a share of the steps at an actuator limit: {listed(often, 4)}.")
+    if often := [f"{name} in {share:.0%}" for name, share in saturated.items() if share >= OFTEN_SATURATED]:
+        sentences.append(f"An actuator limit is reached by {listed(often, 4)} of the steps.")
     return " ".join(sentences)
 
 
@@ -135,32 +134,14 @@ def _drivers(ranking: xr.Dataset) -> list[str]:
         "average, in their standard deviations."
     ]
     names = ranking["feature"].values
-    if ties := [listed(names[tie], 4) for tie in _ties(ranking)]:
-        if len(ties) > MOST_TIES:
-            ties[MOST_TIES:] = [f"and {counted(len(ties) - MOST_TIES, 'more group')} further down"]
-        sentences.append(f"Within each of these groups the order is uncertain: {'; '.join(ties)}.")
+    if (ranking["best_rank"] < ranking["worst_rank"]).any():
+        sentences.append("Where the table gives a range of ranks, the intervals overlap and the order is uncertain.")
     small = ranking["high"].values < SMALL * float(ranking["importance"][0])
     if len(negligible := names[~above_zero & small]):
         sentences.append(f"The effect of {listed(negligible)} is too small to tell from no effect at all.")
     if len(unclear := names[~above_zero & ~small]):
         sentences.append(f"The intervals are too wide to judge {listed(unclear)}. {MORE_EPISODES}")
     return sentences
-
-
-def _ties(ranking: xr.Dataset) -> list[slice]:
-    """Stretches of the ranking whose intervals all reach that of the stretch's first feature."""
-    low = ranking["low"].values
-    high = ranking["high"].values
-    ties = []
-    start = 0
-    while start < len(low):
-        stop = start + 1
-        while stop < len(low) and high[stop] >= low[start]:
-            stop += 1
-        if stop - start > 1:
-            ties.append(slice(start, stop))
-        start = stop
-    return ties
 
 
 def methods(run: Run) -> list[str]:
@@ -183,13 +164,14 @@ def methods(run: Run) -> list[str]:
     ]
     if attrs["held_fixed"]:
         sentences.append(f"In each state {attrs['held_fixed']} was held fixed.")
+    resampled = "whole episodes" if attrs["whole_episodes"] else "consecutive stretches of the data"
     return [
         *sentences,
         precision[attrs["method"]],
         "Feature importance is the mean absolute Shapley value, divided by each output's standard deviation and "
         "averaged over outputs (Engelhardt, Lange, Wiskott and Konen, 2024), corrected for sampling noise.",
         *filter(None, [unit_note(run.explanation)]),
-        "The 95% intervals of importance combine resampling of whole episodes with the errors of the background and "
+        f"The 95% intervals of importance combine resampling of {resampled} with the errors of the background and "
         "the estimator.",
     ]
 

@@ -12,12 +12,16 @@ def section(run: Run) -> Section:
     start = episode.isel(state=slice(DEFAULT_STEPS))
     start = start.sel(feature=leading(start, TOP))
     answer = (
-        "When an output jumps, the Shapley values of most features jump with it. A feature's share of the output's "
-        "deviation from its mean does not, so a jump of the share is a real shift between features. "
+        "When an output jumps, the Shapley values of most features jump with it. That tells nothing new. So each value "
+        "is also shown as a share of the sum of all. If a feature's share jumps too, the credit has really shifted "
+        "between features. "
     )
     if jumps := int(episode["jump"].sum()):
         shifts = int(episode["shift"].sum())
-        answer += f"Of {jumps:,} jumps in these {episode.sizes['state']:,} steps, {shifts:,} are real shifts."
+        answer += (
+            f"Counting each feature and each output, there are {jumps:,} jumps in these {episode.sizes['state']:,} "
+            f"steps, of which {shifts:,} are real shifts."
+        )
     else:
         answer += "No value jumps in this episode."
     exhibits = [
