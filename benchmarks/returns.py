@@ -1,7 +1,6 @@
-"""Adds the deep audit to a reproduction's runs, and prints the tables of docs/returns.md.
+"""Runs the closed-loop studies on the agents of the reproduction, and prints the figures of docs/returns.md.
 
-rlshap reproduce --agents $RLSHAP_TEST_DATA/agents -o runs/paper
-python benchmarks/returns.py runs/paper [NAME ...]
+python benchmarks/returns.py runs/returns [NAME ...]
 """
 
 import sys
@@ -15,7 +14,8 @@ from rlshap.jobs.reproduce import FULL
 from rlshap.report.numbers import with_range
 from rlshap.report.summary import findings
 
-MAX_STEPS = {"Ant": 1_000_000}  # its steps are the dearest
+MAX_STEPS = {"Ant": 1_000_000}  # its steps take the longest
+SKIPPED = ["timeline", "background", "realism", "conditional_importance", "critic_importance"]
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or SIX:
@@ -23,6 +23,7 @@ if __name__ == "__main__":
             load(name),
             out=Path(sys.argv[1]) / SIX[name][1],
             deep=True,
+            skip=SKIPPED,
             **asdict(FULL) | {"max_steps": MAX_STEPS.get(name)},
         )
         table = run.deletion[["area", "area_low", "area_high"]].to_dataframe()

@@ -97,6 +97,8 @@ def test_patches_of_stacked_colour_frames_are_regions_of_the_picture():
 TIMES = {
     "uneven": np.cumsum(np.random.default_rng(0).exponential(0.02, 60)),
     "repeating": np.tile(0.02 * np.arange(20), 3),
+    "newest first": 0.02 * np.arange(60)[::-1],
+    "two steps per episode": np.tile([0, 0.02], 30),
     "even": 0.02 * np.arange(60),
 }
 
@@ -106,6 +108,7 @@ def test_a_time_column_is_not_a_feature(tmp_path, monkeypatch, kind):
     monkeypatch.setattr("rlshap.report.page.write_report", lambda run: None)
     path = tmp_path / "log.csv"
     pd.DataFrame({"time": TIMES[kind], "speed": normal(0, 60), "angle": normal(1, 60)}).to_csv(path, index=False)
+    assert rlshap.read_log(path).feature.values.tolist() == ["speed", "angle"]
     assert rlshap.read_log(path, agent=load_agent(np.tanh)).feature.values.tolist() == ["speed", "angle"]
     run = rlshap.audit(
         np.tanh, data=path, out=tmp_path / "run", repeats=2, background_sizes=(1, 2), background_states=2

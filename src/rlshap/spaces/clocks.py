@@ -8,7 +8,7 @@ import pandas as pd
 UNIT = r"(s|sec|secs|seconds|ms|msec|us|µs|ns|min|h)"
 # These always mean a time. A bare "t" may also be a temperature.
 TIME_NAME = re.compile(
-    rf"(\w+[ _.])?(time|timestamp|stamp|clock|elapsed)([ _.]?[(\[]?{UNIT}[)\]]?)?|t[ _.]?[(\[]?{UNIT}[)\]]?"
+    rf"(?P<qualifier>\w+[ _.])?(time|timestamp|stamp|clock|elapsed)([ _.]?[(\[]?{UNIT}[)\]]?)?|t[ _.]?[(\[]?{UNIT}[)\]]?"
 )
 INSPECTED_ROWS = 10_000
 LEAST_ROWS = 10
@@ -25,12 +25,16 @@ def _increments(column: pd.Series) -> np.ndarray:
 def counts_up(column: pd.Series) -> bool:
     """Whether the values rise or repeat, apart from an occasional restart."""
     increments = _increments(column)
-    rises, falls = (increments > 0).sum(), (increments < 0).sum()
+    rises = (increments > 0).sum()
+    falls = (increments < 0).sum()
     return bool(rises > 0 and falls <= rises / 4)
 
 
 def is_clock(name: str, column: pd.Series) -> bool:
-    """Whether the column is named like a time, and behaves like one."""
+    """Whether the column is simply called "time", or has a name like "air time" and behaves like a clock."""
+    match = TIME_NAME.fullmatch(name.strip().lower())
+    if match and not match["qualifier"]:
+        return True
     return (has_time_name(name) or name.strip().lower() == "t") and counts_up(column)
 
 
