@@ -86,3 +86,28 @@ def test_an_installed_package_extends_the_command(gains, tmp_path):
 def test_every_public_name_can_be_imported():
     assert {"explain", "load_agent", "plots", "faults"} <= set(rlshap.__all__)
     assert all(getattr(rlshap, name).__doc__ for name in rlshap.__all__)
+
+
+def fault_from(transform):
+    return type("Custom", (extend.Fault,), {"transform": transform, "describe": lambda self: "a fault"})()
+
+
+def test_a_fault_may_keep_and_change_its_readings(agent):
+    kept = []
+
+    def keep_and_double(self, readings, steps, memories):
+        kept.append(readings)
+        readings *= 2
+        return readings
+
+    intact = rlshap.collect(agent, seeds=[7])
+    faulty = rlshap.collect(agent, seeds=[7], faults={"speed": fault_from(keep_and_double)}, workers=1)
+    np.testing.assert_array_equal(faulty.observation[0], intact.observation[0] * [1, 2])
+    np.testing.assert_array_equal(np.vstack(kept), faulty.observation * [2, 1])
+
+
+@pytest.mark.parametrize(("result", "message"), [(lambda rows: None, "None"), (lambda rows: rows[0], r"shape \(2,\)")])
+def test_a_fault_that_returns_something_else_is_named(agent, result, message):
+    fault = fault_from(lambda self, readings, steps, memories: result(readings))
+    with pytest.raises(rlshap.RlshapError, match=f"Custom.transform .* returned {message}"):
+        rlshap.collect(agent, episodes=3, faults={"speed": fault})

@@ -218,3 +218,12 @@ def test_a_file_that_is_cut_off_is_called_damaged(tmp_path):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(RlshapError, match="truncated or damaged"):
         load_agent(path)
+
+
+def test_declaring_raw_observations_renews_the_verdict_in_an_existing_folder(cli, tmp_path):
+    venv = VecNormalize(DummyVecEnv([lambda: gym.make("Pendulum-v1")]), norm_obs=False)
+    trained(venv).save(tmp_path / "model.zip")
+    command = ["explain", "model.zip", "--env", "Pendulum-v1", "--states", 5, "--ignore-checks", "-o", "run"]
+    for options, status in (([], "doubtful"), (["--vecnormalize", "none"], "holds")):
+        assert cli(*command, *options)[0] == 0
+        assert verdict(rlshap.open_run(tmp_path / "run").checks, "normalisation")[0] == status

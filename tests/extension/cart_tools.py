@@ -22,7 +22,7 @@ class GainsLoader(extend.Loader):
 
 
 class Inverted(extend.Fault):
-    def transform(self, readings, steps, states):
+    def transform(self, readings, steps, memories):
         return -readings
 
     def describe(self):

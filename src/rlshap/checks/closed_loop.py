@@ -117,7 +117,7 @@ def check_beats_random(trials: Trials, cause: str, statistics_suspected: bool) -
     returns = trials.returns(policy)
     random = trials.returns("random")
     lead = difference(returns, random)
-    figures = f"{_figure(trials, policy)} against {_figure(trials, 'random')}"
+    figures = f"it returns {_figure(trials, policy)}, and random play {_figure(trials, 'random')}"
     if lead.mean > (2 if len(random) >= USUAL_ROUND else 4) * lead.stderr:
         return Verdict(BEATS_RANDOM, "holds", f"The agent beats random play: {figures}.")
     if np.ptp(np.concatenate([returns, random])) == 0:

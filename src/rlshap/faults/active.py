@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlshap.errors import RlshapError
 from rlshap.execution.seeds import episode_generator
 from rlshap.faults.base import Fault, FaultSet
 
@@ -12,7 +13,7 @@ class _Batch(NamedTuple):
     fault: Fault
     positions: np.ndarray | slice  # of its episodes among the running ones
     inputs: np.ndarray  # booleans (episode, input)
-    states: list[Any]
+    memories: list[Any]
 
 
 class ActiveFaults:
@@ -24,7 +25,7 @@ class ActiveFaults:
         self.affected = affected
         self.has_fault = np.asarray(affected.any(2))  # (episode, fault)
         self.faults = list(fault_set.faults.items())
-        self.states: dict[tuple[int, int], Any] = {}  # by episode and fault
+        self.memories: dict[tuple[int, int], Any] = {}  # by episode and fault
         self.batches: list[_Batch] = []
 
     def _inputs(self, episodes: np.ndarray | int, fault: int) -> np.ndarray:
@@ -35,7 +36,7 @@ class ActiveFaults:
             for index in np.flatnonzero(self.has_fault[episode]).tolist():
                 name, fault = self.faults[index]
                 rng = episode_generator(int(self.seeds[episode]), f"fault {name}")
-                self.states[episode, index] = fault.start_episode(self._inputs(episode, index), rng)
+                self.memories[episode, index] = fault.start_episode(self._inputs(episode, index), rng)
         self.regroup(running)
 
     def regroup(self, running: np.ndarray) -> None:
@@ -44,15 +45,21 @@ class ActiveFaults:
         for index in np.flatnonzero(self.has_fault[running].any(0)).tolist():
             positions = np.flatnonzero(self.has_fault[running, index])
             episodes = running[positions]
-            states = [self.states[episode, index] for episode in episodes.tolist()]
+            memories = [self.memories[episode, index] for episode in episodes.tolist()]
             where = slice(None) if len(positions) == len(running) else positions
-            self.batches.append(_Batch(self.faults[index][1], where, self._inputs(episodes, index), states))
+            self.batches.append(_Batch(self.faults[index][1], where, self._inputs(episodes, index), memories))
 
     def apply(self, readings: np.ndarray, steps: np.ndarray) -> None:
         """Change the readings of the running episodes in place."""
-        for fault, where, inputs, states in self.batches:
+        for fault, where, inputs, memories in self.batches:
             healthy = readings[where]
-            readings[where] = np.where(inputs, fault.transform(healthy, steps[where], states), healthy)
+            faulty = fault.transform(healthy.copy(), steps[where].copy(), memories)  # it may keep or change its arrays
+            if np.shape(faulty) != healthy.shape:
+                raise RlshapError(
+                    f"{type(fault).__name__}.transform must return an array like its readings, of shape "
+                    f"{healthy.shape}. It returned {'None' if faulty is None else f'shape {np.shape(faulty)}'}."
+                )
+            readings[where] = np.where(inputs, faulty, healthy)
 
     def describe(self, episode: int) -> str:
         return self.fault_set.describe(self.affected[episode])

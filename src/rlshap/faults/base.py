@@ -22,11 +22,11 @@ class Fault(ABC):
         return rng
 
     @abstractmethod
-    def transform(self, readings: np.ndarray, steps: np.ndarray, states: Sequence[Any]) -> np.ndarray:
+    def transform(self, readings: np.ndarray, steps: np.ndarray, memories: Sequence[Any]) -> np.ndarray:
         """The faulty readings (episode, input). Only the entries of affected inputs are used.
 
-        `readings` must not be changed. For each episode, `steps` has the number of the present step, and `states`
-        what `start_episode` returned.
+        `readings` is a copy, which may be kept or changed. For each episode, `steps` has the number of the
+        present step, and `memories` what `start_episode` returned.
         """
 
     @abstractmethod

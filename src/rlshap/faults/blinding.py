@@ -16,8 +16,8 @@ class Held(Fault):
 
     values: np.ndarray
 
-    def transform(self, readings: np.ndarray, steps: np.ndarray, states: Sequence[Any]) -> np.ndarray:
-        return self.values
+    def transform(self, readings: np.ndarray, steps: np.ndarray, memories: Sequence[Any]) -> np.ndarray:
+        return np.broadcast_to(self.values, readings.shape)
 
     def describe(self) -> str:
         return "blinding"
@@ -37,9 +37,9 @@ class ConditionalDraw(Fault):
     def start_episode(self, inputs: np.ndarray, rng: np.random.Generator) -> _Episode:
         return _Episode(self.mixture.condition_on(~inputs[None]), rng)
 
-    def transform(self, readings: np.ndarray, steps: np.ndarray, states: Sequence[_Episode]) -> np.ndarray:
-        conditioning = Conditioning.joined([state.conditioning for state in states])
-        quantiles = np.array([state.rng.random() for state in states])
+    def transform(self, readings: np.ndarray, steps: np.ndarray, memories: Sequence[_Episode]) -> np.ndarray:
+        conditioning = Conditioning.joined([memory.conditioning for memory in memories])
+        quantiles = np.array([memory.rng.random() for memory in memories])
         return self.mixture.draw(readings[:, None], conditioning, quantiles)[:, 0]
 
     def describe(self) -> str:

@@ -86,7 +86,10 @@ def run_job(request: Request, command: str) -> Run:
             if request.data is None and job.pool["observation"].size <= MOST_STORED_NUMBERS:
                 run.result("pool", lambda: job.pool)
                 run.result("episodes", lambda: job.episodes)
-            run.result("checks", partial(as_dataset, prepared.verdicts))
+            if not _has_checks_of(run, job.agent):
+                run.info["results"].pop("checks", None)
+            checks = as_dataset(prepared.verdicts).assign_attrs(normalisation=job.agent.training.normalisation)
+            run.result("checks", lambda: checks)
             errors = [error for step in steps if (error := _run_step(step, job, run))]
             if request.videos:
                 film(run, job)
@@ -95,6 +98,11 @@ def run_job(request: Request, command: str) -> Run:
         announce(f"A study failed. The results of the others are in {page}.")
         raise errors[0]
     return open_run(request.out)
+
+
+def _has_checks_of(run: Run, agent: Agent) -> bool:
+    """Declaring that an agent saw raw observations changes no result, but it changes a verdict."""
+    return run.intact("checks") and run.checks.attrs.get("normalisation") == agent.training.normalisation
 
 
 def _run_step(step: Step, job: Job, run: RunWriter) -> Exception | None:
@@ -159,7 +167,7 @@ def prepare(request: Request, n_episodes: int | None = None) -> Prepared:
 
     pool = episodes("pool", settings.seed)
     explained = episodes("episodes", settings.seed + 1)
-    if stored.intact("checks"):
+    if _has_checks_of(stored, agent):
         verdicts = from_dataset(stored.checks)
     else:
         verdicts = all_checks(agent, explained, pool, settings.seed, settings.groups)

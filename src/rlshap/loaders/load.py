@@ -135,11 +135,14 @@ def _loader_for(source: Any, name: str) -> Loader:
             return loader
     supported = "; ".join(loader.description for loader in loaders)
     if not isinstance(source, Path):
-        kind = "class" if inspect.isclass(source) else type(source).__name__
-        raise RlshapError(f"{name} is a {kind}, not a policy. rlshap loads: {supported}.")
+        if inspect.isclass(source):
+            raise RlshapError(f"{name} is a class, not a policy. Make an instance of it, and give that.")
+        raise RlshapError(f"{name} is a {type(source).__name__}, not a policy. rlshap loads: {supported}.")
     if source.is_dir():
         example = next((f", such as {path}" for path in sorted(source.glob("*/*.zip"))), "")
         raise RlshapError(f"{source} holds no .zip checkpoint. Give the path of the policy's file{example}.")
+    if source.suffix == ".py":
+        raise RlshapError(f"{source} is Python code. Name the policy in it as {source.stem}:NAME, from its folder.")
     message = f"{source} is {describe_file(source)}. rlshap loads: {supported}."
     if kind_of(source) is FileKind.PICKLE:
         message += " Open it with the library that wrote it, and export the policy to ONNX or pass it as a function."

@@ -53,7 +53,7 @@ def _label_panels(column: np.ndarray, names: list[str]) -> None:
 def timeline(
     episode: xr.Dataset, *, output: Selection = None, top: int = 8, steps: Steps = DEFAULT_STEPS, ax: Grid = None
 ) -> Figure:
-    """The output, and below it each feature's value with its 95% band (Fig. 8). Dots mark real shifts."""
+    """The output, and below it each feature's value with its 95% band (Fig. 8). Crosses mark real shifts."""
     episode = _some_steps(episode, steps)
     outputs = chosen(episode, "output", output, 2)
     names = leading(episode, top)
@@ -69,7 +69,7 @@ def timeline(
             cell.axhline(0, color=GREY, linewidth=0.5)
             cell.fill_between(time, values - 1.96 * stderr, values + 1.96 * stderr, color=BLUE, alpha=0.3, linewidth=0)
             cell.plot(time, values, color=BLUE, linewidth=1)
-            cell.plot(time[shift], values[shift], "o", color=RED, markersize=2.5)
+            cell.plot(time[shift], values[shift], "x", color=RED, markersize=3.5)
             cell.set_ylim(-limit, limit)
         column[-1].set_xlabel("step")
     _label_panels(axes[:, 0], names)

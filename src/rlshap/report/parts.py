@@ -70,6 +70,11 @@ def records(dataset: xr.Dataset, dim: str) -> list[Any]:
     return columns_along(dataset, dim).to_dataframe().reset_index().to_dict("records")
 
 
+def first_varying_output(values: xr.Dataset) -> int:
+    """For a figure of a single output, which would be empty if that were constant."""
+    return int((values["scale"].values > 0).argmax())
+
+
 def of_first_outputs(values: xr.Dataset, shown: int) -> str:
     """A remark for the caption of a figure that leaves some outputs out."""
     if values.sizes["output"] <= shown:

@@ -217,7 +217,7 @@ class Rollout:
         """Stop unless everything is sound. `sound` has one entry, or one row, per running episode."""
         if not sound.all():
             position = int(sound.reshape(len(sound), -1).all(1).argmin())
-            raise self._error(position, what, "Reset it with that seed to find the fault.")
+            raise self._error(position, what, "Reset it with that seed to find the cause.")
 
     def _error(self, position: int, what: str, remedy: str) -> RlshapError:
         episode = self.episodes[position]

@@ -37,7 +37,7 @@ class Transitions(NamedTuple):
 class SlotError(Exception):
     """The episode in one slot failed. `what` completes the sentence "The environment ..."."""
 
-    def __init__(self, slot: int, what: str, remedy: str = "Reset it with that seed to find the fault.") -> None:
+    def __init__(self, slot: int, what: str, remedy: str = "Reset it with that seed to find the cause.") -> None:
         super().__init__(what)
         self.slot = slot
         self.what = what

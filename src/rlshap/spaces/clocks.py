@@ -5,11 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-UNIT = r"(s|sec|secs|seconds|ms|msec|us|µs|ns|min|h)"
+WITH_UNIT = r"[ _.]?[(\[]?(s|sec|secs|seconds|ms|msec|us|µs|ns|min|h)[)\]]?"
 # These always mean a time. A bare "t" may also be a temperature.
-TIME_NAME = re.compile(
-    rf"(?P<qualifier>\w+[ _.])?(time|timestamp|stamp|clock|elapsed)([ _.]?[(\[]?{UNIT}[)\]]?)?|t[ _.]?[(\[]?{UNIT}[)\]]?"
-)
+TIME_NAME = re.compile(rf"(?P<qualifier>\w+[ _.])?(time|timestamp|stamp|clock|elapsed)({WITH_UNIT})?|t{WITH_UNIT}")
 INSPECTED_ROWS = 10_000
 LEAST_ROWS = 10
 

@@ -94,6 +94,11 @@ def _by_labels(labels: np.ndarray, layout: Layout) -> list[str]:
 
 def _by_rule(rule: str, layout: Layout, rows: np.ndarray) -> list[str]:
     check_choice("groups", rule, RULES)
+    if rule in ("auto", "none") and layout.has_image and layout.is_nested:
+        raise RlshapError(
+            "The observation holds an image, and single pixels explain nothing. Give groups='key' (--groups key) to "
+            "make one feature of each of its parts, or 'patch' to cut the image into regions."
+        )
     if rule in ("auto", "none") and layout.has_image:
         raise RlshapError(
             "The observation is an image, and single pixels explain nothing. Give groups='patch' (--groups patch) "

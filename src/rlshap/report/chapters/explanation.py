@@ -2,7 +2,7 @@
 
 from rlshap import plots
 from rlshap.plots.theme import leading
-from rlshap.report.parts import Chapter, Exhibit, Section, of_first_outputs
+from rlshap.report.parts import Chapter, Exhibit, Section, first_varying_output, of_first_outputs
 from rlshap.runs.folder import Run
 
 
@@ -11,7 +11,11 @@ def section(run: Run) -> Section:
     numbers = explanation[["shap", "stderr", "observation"]]
     shown = numbers.sel(feature=leading(explanation, 12))
     deviation = explanation["prediction"] - explanation["base"]
-    state = int(abs(deviation.isel(output=0)).values.argmax())
+    output = first_varying_output(explanation)
+    state = int(abs(deviation.isel(output=output)).values.argmax())
+    about_groups = ""
+    if "group" in explanation.coords:
+        about_groups = " A group is drawn at the mean of its inputs, so for it the spread also comes from within it."
     exhibits = [
         Exhibit(
             "beeswarm",
@@ -23,15 +27,15 @@ def section(run: Run) -> Section:
         Exhibit(
             "dependence",
             "The effects of the top features, against their values. Vertical spread beyond the faint error bars comes "
-            f"from interactions with other features.{of_first_outputs(explanation, 3)}",
+            f"from interactions with other features.{about_groups}{of_first_outputs(explanation, 3)}",
             lambda: plots.dependence(explanation),
             shown.isel(feature=slice(4), output=slice(3)),
         ),
         Exhibit(
             "waterfall",
-            f"One decision, at state {state}, where the first output is farthest from its mean.",
-            lambda: plots.waterfall(explanation, state=state),
-            numbers.isel(state=[state], output=[0]),
+            f"One decision, at state {state}, where this output is farthest from its mean.",
+            lambda: plots.waterfall(explanation, state=state, output=output),
+            numbers.isel(state=[state], output=[output]),
             folded=True,
         ),
     ]

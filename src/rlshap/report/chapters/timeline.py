@@ -3,7 +3,7 @@
 from rlshap import plots
 from rlshap.plots.theme import TOP, leading
 from rlshap.plots.time import DEFAULT_STEPS
-from rlshap.report.parts import Chapter, Exhibit, Section, of_first_outputs
+from rlshap.report.parts import Chapter, Exhibit, Section, first_varying_output, of_first_outputs
 from rlshap.runs.folder import Run
 
 
@@ -12,6 +12,7 @@ def section(run: Run) -> Section:
     start = episode.isel(state=slice(DEFAULT_STEPS))
     start = start.sel(feature=leading(start, TOP))
     answer = (
+        "A jump is a change of over half a standard deviation in one step. "
         "When an output jumps, the Shapley values of most features jump with it. That tells nothing new. So each value "
         "is also shown as a share of the sum of all. If a feature's share jumps too, the credit has really shifted "
         "between features. "
@@ -24,10 +25,11 @@ def section(run: Run) -> Section:
         )
     else:
         answer += "No value jumps in this episode."
+    output = first_varying_output(episode)
     exhibits = [
         Exhibit(
             "timeline",
-            "The output over the first steps, and below it each feature's Shapley value. Dots mark real shifts."
+            "The output over the first steps, and below it each feature's Shapley value. Crosses mark real shifts."
             f"{of_first_outputs(episode, 2)}",
             lambda: plots.timeline(episode),
             start[["shap", "stderr", "prediction"]].isel(output=slice(2)),
@@ -35,16 +37,16 @@ def section(run: Run) -> Section:
         ),
         Exhibit(
             "shares",
-            f"The same steps, as shares of the output's deviation.{of_first_outputs(episode, 1)}",
-            lambda: plots.shares(episode),
-            start[["share", "jump", "shift"]].isel(output=[0]),
+            "The same steps for one output, as shares of its deviation from its mean.",
+            lambda: plots.shares(episode, output=output),
+            start[["share", "jump", "shift"]].isel(output=[output]),
             folded=True,
         ),
         Exhibit(
             "rl_shap",
             "The RL-SHAP diagram shows each feature's own readings, coloured by its Shapley value.",
-            lambda: plots.rl_shap(episode),
-            start[["observation", "shap"]].isel(output=[0]),
+            lambda: plots.rl_shap(episode, output=output),
+            start[["observation", "shap"]].isel(output=[output]),
             folded=True,
         ),
     ]

@@ -34,7 +34,8 @@ def collect(
         episodes: How many episodes to play. Their seeds are drawn from `seed`.
         seeds: Play exactly these episode seeds instead, such as one that a report prints.
         faults: Maps the name of a feature to its fault, or to several that act in order.
-        groups: The features that `faults` names, as in `explain`. By default they are the single inputs.
+        groups: The features that `faults` names, as in `explain`. By default they are the single inputs, or the
+            keys of an observation that holds an image.
         stochastic: The agent samples its actions.
         ignore_checks: Go on although a set-up check fails.
 
@@ -66,13 +67,15 @@ def _faults_by_feature(
     """The faults, and for each the features that it affects: (fault, feature)."""
     if not isinstance(faults, Mapping):
         raise RlshapError(f"faults is a {type(faults).__name__}. Give a mapping from feature names to faults.")
+    if groups is None and agent.layout.has_image and agent.layout.is_nested:
+        groups = "key"
     grouping = resolve_groups(groups, agent.layout, np.empty((0, agent.layout.width)))
     named: dict[str, Fault] = {}
     affected = []
     for feature, given in faults.items():
         for position, fault in enumerate(given if isinstance(given, list | tuple) else [given]):
             if not isinstance(fault, Fault):
-                raise RlshapError(f"The fault of {feature} is a {type(fault).__name__}. Give an rlshap.faults.Fault.")
+                raise RlshapError(f"The fault of {feature} is {fault!r}. Give an instance of a subclass of Fault.")
             named[f"{position} of {feature}"] = fault
             affected.append(grouping.mask(feature))
     return FaultSet(grouping, named), np.array(affected, bool).reshape(len(named), len(grouping))

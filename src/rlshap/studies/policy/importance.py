@@ -84,13 +84,13 @@ def unit_note(explanation: xr.Dataset) -> str:
     outputs = [
         f"{name} (σ = {scale:.2g}) in units of {unit:.2g}"
         for name, scale, unit in zip(*(explanation[key].values for key in ("output", "scale", "unit")), strict=True)
-        if unit > scale
+        if unit > scale and explanation["shap"].sel(output=name).any()
     ]
     if not outputs:
         return ""
     return (
-        "An output that hardly varies over real states is not measured in its standard deviation σ, but in a larger "
-        f"unit that follows from its spread when features are removed: {listed(outputs, 4)}."
+        "An output that hardly varies over real states is not measured in its standard deviation σ, because its "
+        f"effects would then look huge. These get a larger unit: {listed(outputs, 4)}."
     )
 
 
