@@ -54,6 +54,17 @@ def deep_run(tmp_path_factory):
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    """Reports are written without their figures, which take most of a small audit's time."""
+    from rlshap.report.figures import Picture
+
+    def skip(exhibits, folder, use_workers):
+        return {exhibit.name: Picture(error="Left out.") for exhibit in exhibits}
+
+    monkeypatch.setattr("rlshap.report.page.save_exhibits", skip)
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, and gives its status and all that it printed."""
     from rlshap.cli import main

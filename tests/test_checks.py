@@ -9,6 +9,7 @@ from toys import Toy, normal, toy_agent
 import rlshap
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_an_agent_no_better_than_chance_stops_the_run_unless_that_is_meant(tmp_path, small):
     agent = toy_agent(lambda x: -x)
     with pytest.raises(rlshap.SetupError, match=r"no better than chance.*statistics.*never saved.*--ignore-checks"):

@@ -9,6 +9,7 @@ from rlshap.loaders.load import DEMO
 TOY = ["toys:relay", "--env", "toys:weighted"]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_explain_prints_the_ranking_and_audit_adds_to_its_folder(cli, tmp_path):
     options = [*TOY, "--feature-names", "[red]p,q,r", "--episodes", 3, "-o", "run"]
     status, printed = cli("explain", *options)

@@ -82,6 +82,7 @@ class Stumbling(Toy):
         return state, reward, self.time == 8 and self.rng.random() < 1 / 3, truncated, info
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_early_endings_of_the_intact_agent_are_reported(tmp_path, small):
     agent = load_agent(toys.relay, env=lambda: Stumbling(reward=lambda x, a: x[0] * a[0]))
     run = rlshap.audit(agent, out=tmp_path, deep=True, **small | {"blind_episodes": 30})
@@ -92,6 +93,7 @@ def test_early_endings_of_the_intact_agent_are_reported(tmp_path, small):
     assert f"{run.sensors.ended_early.item():.0%} of the episodes end early" in run.sensors.verdict
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_an_agent_that_is_no_better_than_doing_nothing_is_called_so(tmp_path, small):
     agent = toys.toy_agent(reward=lambda x, a: 5 - (x[0] - a[0]) ** 2 - 0.1 * (x[1] - a[1]) ** 2 + 0 * a[2])
     run = rlshap.audit(agent, out=tmp_path, **small | {"episodes": 30})

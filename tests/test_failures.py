@@ -95,6 +95,7 @@ def test_results_are_printed_on_a_terminal_without_greek_letters(deep_run, tmp_p
     assert b"Estimator error" in done.stdout
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_an_error_in_an_optional_study_leaves_the_report_of_the_others(tmp_path, monkeypatch, small):
     with monkeypatch.context() as patch:
         patch.setattr(rlshap, "timeline", lambda *arguments, **options: 1 / 0, raising=False)

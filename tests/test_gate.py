@@ -220,6 +220,7 @@ def test_a_file_that_is_cut_off_is_called_damaged(tmp_path):
         load_agent(path)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_declaring_raw_observations_renews_the_verdict_in_an_existing_folder(cli, tmp_path):
     venv = VecNormalize(DummyVecEnv([lambda: gym.make("Pendulum-v1")]), norm_obs=False)
     trained(venv).save(tmp_path / "model.zip")

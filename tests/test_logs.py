@@ -121,6 +121,7 @@ def test_a_log_is_replayed_and_a_mismatch_stops_the_run(tmp_path):
         rlshap.explain(lambda x: 2 * x, log, background=log)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_without_a_simulator_closed_loop_studies_are_marked_not_run(tmp_path, small):
     np.save(tmp_path / "log.npy", normal(0, 300, 3))
     run = rlshap.audit(lambda x: x @ [2.0, 1, 0], out=tmp_path / "run", data=tmp_path / "log.npy", deep=True, **small)
@@ -162,6 +163,7 @@ def test_column_options_are_not_ignored_for_arrays(tmp_path):
         read_log(tmp_path / "log.npy", episode_column="run")
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_log_without_episode_labels_is_not_said_to_have_episodes(cli, tmp_path):
     pd.DataFrame(normal(0, 200, 2), columns=["speed", "angle"]).to_csv(tmp_path / "log.csv", index=False)
     status, printed = cli("audit", "numpy:tanh", "--data", "log.csv", "--skip", "timeline", "-o", "run")

@@ -53,6 +53,7 @@ def test_lost_statistics_are_caught_from_the_zip_alone(public, name, cli, tmp_pa
         rlshap.explain(agent, rows, background=rows)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_panda_is_explained_from_a_log_and_its_lost_statistics_are_caught(public, cli, tmp_path):
     folder = shutil.copytree(
         folder_of(public, "tqc-PandaReach"), tmp_path / "PandaReach-v1_1", ignore=shutil.ignore_patterns("*.pkl")

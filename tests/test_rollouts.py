@@ -109,6 +109,7 @@ def test_videos_replay_the_best_and_worst_episodes(tmp_path):
             assert video.count_frames() == (steps + 1) // 2
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkeypatch, small):
     pytest.importorskip("mujoco")
     monkeypatch.setenv("MUJOCO_GL", "nothing")  # breaks MuJoCo in every new process, hence one worker

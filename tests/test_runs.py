@@ -155,6 +155,7 @@ def test_a_newer_format_is_refused(deep_run, tmp_path):
         rlshap.open_run(tmp_path)
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, small):
     distributed = pytest.importorskip("distributed")
     import threading
@@ -193,6 +194,7 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, sm
     assert_same_results(remote, rlshap.audit(agent, out=tmp_path / "local", workers=1, **options))
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_changed_code_behind_the_same_names_is_another_run(tmp_path):
     from rlshap.jobs.runner import Request, run_job
     from rlshap.jobs.settings import Settings
