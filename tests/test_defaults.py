@@ -46,8 +46,9 @@ def commanded_run(tmp_path_factory, small):
 
 def test_a_feature_that_never_varied_is_marked_and_never_dropped(commanded_run):
     assert commanded_run.importance.constant.values.tolist() == [False, False, True]
+    assert not commanded_run.importance.unit_note  # an output that nothing moves needs no unit
     assert commanded_run.sensors.keep.values.tolist() == [True, False, True]
-    assert "never varied, so not tested: x2" in findings_of(commanded_run)
+    assert "Never varied, so not tested: x2" in findings_of(commanded_run)
 
 
 def test_a_dropped_sensor_comes_with_the_value_to_feed(commanded_run):

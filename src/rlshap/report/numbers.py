@@ -52,7 +52,7 @@ def correlation(agreement: xr.Dataset, name: str) -> str:
 def plus_minus(value: SupportsFloat, error: SupportsFloat) -> str:
     if float(error) > 0:
         return f"{rounded(value, error)} ± {rounded(error, error)}"
-    return rounded(value, 0)
+    return f"{float(value):,.6g}".replace("-", "−")
 
 
 def mean_and_spread(returns: xr.DataArray) -> str:

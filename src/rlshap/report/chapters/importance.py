@@ -94,7 +94,7 @@ def findings(run: Run) -> list[str]:
         sentences.append(note)
     if constant:
         sentences.append(
-            f"These features {NOT_TESTED}: {listed(constant, 8)}. The agent may still depend on their values."
+            f"{NOT_TESTED.capitalize()}: {listed(constant, 8)}. The agent may still depend on such a feature's value."
         )
     return sentences
 

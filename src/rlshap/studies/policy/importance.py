@@ -11,6 +11,7 @@ from rlshap.studies.statistics import t_quantile
 
 MOST_RESAMPLES = 2000
 ESTIMATOR_SAMPLES = 32  # the estimator's error comes from this many replicates
+ROUNDING = 1e-6  # of an output's unit
 SHARPNESS = 4  # of the correction for noise; a larger one overcorrects less, but is noisier
 MOST_OVERCORRECTION = 0.4  # of that correction, for a value about one standard error from zero
 
@@ -84,7 +85,7 @@ def unit_note(explanation: xr.Dataset) -> str:
     outputs = [
         f"{name} (σ = {scale:.2g}) in units of {unit:.2g}"
         for name, scale, unit in zip(*(explanation[key].values for key in ("output", "scale", "unit")), strict=True)
-        if unit > scale and explanation["shap"].sel(output=name).any()
+        if unit > scale and abs(explanation["shap"].sel(output=name)).max() > ROUNDING * unit
     ]
     if not outputs:
         return ""
