@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from mock_device import MockDevice
+from placed_modules import NamesItsDevice, Normalising, ThroughNumpy, exact_values, network
 from torch import nn
 from toys import normal
 
@@ -63,3 +64,43 @@ def test_no_tensor_is_on_the_wrong_device(device, case, function, options):
     name = "shap" if function == "explain" else "interaction"
     errors = np.hypot(result["stderr"], expected["stderr"])
     assert (abs(result[name] - expected[name]) <= 5 * errors + 1e-4 * abs(expected[name]).max()).all()
+
+
+@pytest.mark.parametrize("module", [Normalising, lambda: NamesItsDevice("cpu")])
+def test_a_module_moves_with_its_plain_tensors_and_its_device(device, module, recwarn):
+    expected = exact_values(network(), "cpu")
+    agent = rlshap.load_agent(module()).bound(normal(0, 5, 4))
+    with device:
+        values = exact_values(agent, None)
+    assert device.n_operations > 100
+    assert not [warning for warning in recwarn if "GPU" in str(warning.message)]
+    np.testing.assert_allclose(values, expected, atol=1e-5)
+
+
+def test_a_module_that_cannot_run_on_the_gpu_is_explained_on_the_cpu(device):
+    agent = rlshap.load_agent(ThroughNumpy()).bound(normal(0, 5, 4))
+    with device, pytest.warns(rlshap.RlshapWarning, match="does not run on the GPU .*read as an array"):
+        values = exact_values(agent, None)
+    np.testing.assert_allclose(values, exact_values(network(), "cpu"), atol=1e-5)
+
+
+def test_the_users_choice_of_tf32_is_kept(device):
+    agent = rlshap.load_agent(network()).bound(normal(0, 5, 4))
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    try:
+        with device:
+            exact_values(agent, None)
+        assert torch.backends.cuda.matmul.fp32_precision == "tf32"
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = "none"
+
+
+def test_a_module_that_keeps_its_last_distribution_loads():
+    class Actor(Normalising):
+        def forward(self, observations):
+            self.distribution = torch.distributions.Normal(self.inner(observations), 1)
+            return self.distribution.mean
+
+    actor = Actor()
+    actor(torch.ones(1, 4))
+    np.testing.assert_allclose(exact_values(actor, "cpu"), exact_values(network(), "cpu"), atol=1e-5)

@@ -62,11 +62,12 @@ class GameFactory:
             player_of_input = np.where(players, players.cumsum() - 1, ALWAYS_PRESENT)[self.feature_of_input]
         mixture = self.background.mixture
         numpy_on_threads = mixture is not None and self.function.thread_safe
+        states = np.array(states, self.function.dtype or float_rows(states).dtype)
         with (
-            model_on_device(self.function) as (model, device),
+            model_on_device(self.function, states) as (model, device),
             threadpool_limits(1) if numpy_on_threads else nullcontext(),
         ):
-            inputs = torch.from_numpy(np.array(states, self.function.dtype or float_rows(states).dtype)).to(device)
+            inputs = torch.from_numpy(states).to(device)
             if mixture is None and self.coarser is not None:
                 yield self._image_game(model, inputs, self.background.for_states(states), player_of_input)
             elif mixture is None:

@@ -1,18 +1,21 @@
 """Where a Function runs while it is explained: on one thread per core, or on a GPU."""
 
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
-from rlshap.errors import RlshapError
+from rlshap.errors import RlshapError, RlshapWarning
 from rlshap.execution.resources import ParallelMap, resources, thread_map
 from rlshap.runtime.functions import Function, TensorFunction
 from rlshap.runtime.modules import torch_threads
 from rlshap.shapley.masking import Model
 
-GPU_BATCH_SIZE = 2**20
+GPU_BATCH_FACTOR = 32  # times the CPU's batch size, which fills a large card and fits on a small one
 GPU_SPEED = 100  # roughly, against one CPU core
 CALLS_FOR_THREADS = 8
 
@@ -27,8 +30,8 @@ def chosen_device() -> torch.device:
 
 
 @contextmanager
-def model_on_device(function: Function) -> Iterator[tuple[Model, torch.device]]:
-    """The function on tensors, and the device that they must be on.
+def model_on_device(function: Function, examples: np.ndarray) -> Iterator[tuple[Model, torch.device]]:
+    """The function on tensors, and the device that they must be on. A GPU is first tried on the rows `examples`.
 
     Torch's own threads rest meanwhile, because a whole task per core is faster than splitting every small product.
     """
@@ -36,9 +39,10 @@ def model_on_device(function: Function) -> Iterator[tuple[Model, torch.device]]:
     users_threads = torch.get_num_threads()
     parallel_map: ParallelMap = thread_map if function.thread_safe else map
     with torch_threads(1):
-        if device.type == "cuda" and (forward := function.on_gpu(device)):
+        if device.type == "cuda" and (forward := _on_gpu(function, device, examples)):
+            batch_size = GPU_BATCH_FACTOR * function.batch_size
             with _without_tf32():
-                yield Model(forward, GPU_BATCH_SIZE, function.cost // GPU_SPEED, parallel_map), device
+                yield Model(forward, batch_size, function.cost // GPU_SPEED, parallel_map), device
             return
 
         def prune(probes: torch.Tensor) -> TensorFunction:
@@ -55,16 +59,45 @@ def model_on_device(function: Function) -> Iterator[tuple[Model, torch.device]]:
         yield model, torch.device("cpu")
 
 
+def _on_gpu(function: Function, device: torch.device, examples: np.ndarray) -> TensorFunction | None:
+    """None if the function runs on the CPU only. It may also call NumPy, or the card may be full or too old."""
+    try:
+        forward = function.on_gpu(device)
+        if forward is None:
+            return None
+        forward(torch.tensor(examples[:2], device=device))
+    except Exception as error:
+        cause = str(error).strip().splitlines()[-1:]
+        warnings.warn(
+            f"The policy does not run on the GPU ({type(error).__name__}: {''.join(cause)[:200]}). It is explained on "
+            "the CPU instead. Pass --device cpu (device='cpu') to skip this attempt.",
+            RlshapWarning,
+            stacklevel=2,
+        )
+        return None
+    turn = threading.Lock()
+
+    def one_call_at_a_time(rows: torch.Tensor) -> torch.Tensor:
+        """The card works through calls in order anyway, and only one of them then holds its activations."""
+        with turn:
+            return forward(rows)
+
+    return one_call_at_a_time
+
+
 @contextmanager
 def _without_tf32() -> Iterator[None]:
     """TF32 would add an error that the standard errors do not count."""
-    precision = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
+    cudnn: Any = torch.backends.cudnn
+    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn
+    precisions = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
     try:
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            yield
+        yield
     finally:
-        torch.set_float32_matmul_precision(precision)
+        for backend, precision in zip(backends, precisions, strict=True):
+            backend.fp32_precision = precision
 
 
 def _on_cpu_tensors(function: Function, users_threads: int) -> TensorFunction:

@@ -1,6 +1,5 @@
 """A user's torch module, made to take flat rows."""
 
-import copy
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from rlshap.loaders.recurrent.buffered import buffered_memory
 from rlshap.loaders.recurrent.passed import passed_memory
 from rlshap.runtime.functions import Function, PythonFunction, policy_errors
 from rlshap.runtime.modules import TorchFunction, probing
+from rlshap.runtime.moving import CPU, copy_on
 from rlshap.spaces.layout import Layout
 
 
@@ -25,8 +25,7 @@ class ModulePolicy(BarePolicy):
     algorithm = "torch module"
 
     def __init__(self, module: nn.Module) -> None:
-        with torch.no_grad():
-            self.module = copy.deepcopy(module).cpu()
+        self.module = copy_on(module, CPU)
 
     def adapt(self, request: Adaptation) -> RawPolicy:
         with probing():

@@ -1,6 +1,5 @@
 """A torch module as a Function: exported to an ONNX graph for the CPU, and run as it is on a GPU."""
 
-import copy
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from rlshap.execution.resources import ParallelMap
 from rlshap.runtime.export import NotExportable, to_onnx
 from rlshap.runtime.functions import Function, TensorFunction, agree, policy_errors
 from rlshap.runtime.graphs import GraphFunction
+from rlshap.runtime.moving import copy_on
 
 EXAMPLE_ROWS = 3  # exporters treat a batch of 1 as a special case
 
@@ -116,5 +116,5 @@ class TorchFunction(Function):
 
     def on_gpu(self, device: torch.device) -> TensorFunction:
         if device not in self._on_device:
-            self._on_device[device] = copy.deepcopy(self.module).to(device)
+            self._on_device[device] = copy_on(self.module, device)
         return torch.no_grad()(self._on_device[device].forward)

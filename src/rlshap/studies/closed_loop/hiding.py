@@ -173,7 +173,7 @@ class QuickMaps:
         features = np.arange(self.feature_of_input.max() + 1)
         known = None if self.background_outputs is None else torch.from_numpy(self.background_outputs)
         weights = np.full(len(self.background), 1 / len(self.background))
-        with using(device="cpu", workers=1), model_on_device(self.function) as (model, _):
+        with using(device="cpu", workers=1), model_on_device(self.function, rows) as (model, _):
             states, background = torch.from_numpy(rows), torch.from_numpy(self.background)
             walker = Walker(MaskingGame(model, states, background, weights, self.feature_of_input, known))
             values = []
