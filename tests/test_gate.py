@@ -1,7 +1,9 @@
 """The set-up checks stop a wrong set-up at every entry point, let a right one pass, and name the true cause."""
 
 import pickle
+import re
 import time
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -228,3 +230,17 @@ def test_declaring_raw_observations_renews_the_verdict_in_an_existing_folder(cli
     for options, status in (([], "doubtful"), (["--vecnormalize", "none"], "holds")):
         assert cli(*command, *options)[0] == 0
         assert verdict(rlshap.open_run(tmp_path / "run").checks, "normalisation")[0] == status
+
+
+def test_the_checks_play_little_for_an_agent_that_is_clearly_as_good_as_in_training():
+    pytest.importorskip("mujoco")
+    agent = rlshap.load_agent("demo")
+    checks = rlshap.check(agent)
+    assert (checks["status"] == "holds").all()
+    assert re.search(
+        r"random play \S+ \(the mean of 3 episodes", checks["detail"].sel(check="beats random play").item()
+    )
+
+    better_in_training = replace(agent.training, returns=1.25 * agent.training.returns)
+    checks = rlshap.check(replace(rlshap.load_agent("demo"), training=better_in_training))
+    assert "10 episodes with sampled actions" in checks["detail"].sel(check="sampling gap").item()

@@ -22,7 +22,9 @@ FIRST_ROUND = 3  # episodes, so that even a slow simulator gives some
 USUAL_ROUND = 10
 FURTHER_ROUNDS = (40, 160, 640, 1280)  # while the lead over random play is unclear
 MOST_STEPS = 200_000
+CLEAR_LEAD = 20  # standard errors, which leaves room for their being estimated from three episodes
 # Shares of the training return above random play that may be missing
+SMALL_LOSS = 0.1
 TOLERATED_LOSS = 0.3
 GRAVE_LOSS = 0.75
 
@@ -45,6 +47,8 @@ def play_enough(trials: Trials) -> None:
         trials.ensure("random", count)
         if trials.agent.actor.sample:
             trials.ensure("stochastic", count)
+        if _is_beyond_doubt(trials):
+            return
     for count in FURTHER_ROUNDS:
         if trials.cut_short or 4 * trials.steps_played > MOST_STEPS:
             return
@@ -53,6 +57,17 @@ def play_enough(trials: Trials) -> None:
             return
         trials.ensure("deterministic", count)
         trials.ensure("random", count)
+
+
+def _is_beyond_doubt(trials: Trials) -> bool:
+    """Whether the agent is far above random play, and as good as in training, where it sampled its actions."""
+    trained = trials.agent.training.returns
+    returns = trials.returns("deterministic")
+    if trained is None or len(returns) < USUAL_ROUND or not _has_baseline(trials):
+        return False
+    lead = difference(returns, trials.returns("random"))
+    best_elsewhere = np.r_[trained.mean(), trials.returns("stochastic")].max()
+    return bool(lead.mean > CLEAR_LEAD * lead.stderr and best_elsewhere - returns.mean() < SMALL_LOSS * lead.mean)
 
 
 def _best_policy(trials: Trials) -> PolicyMode:
