@@ -125,3 +125,39 @@ def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkey
     assert "libegl1" in run.info["not_run"]["videos"]
     assert "blinding" in run
     assert (tmp_path / "report.html").exists()
+
+
+SHARING = """
+import os, sys, time, numpy as np, rlshap
+from rlshap.execution import parallel, resources
+resources._available_cores = lambda: 2
+parallel.start_workers("os:getpid")
+parent = os.getpid()
+
+def work(task):
+    if os.getpid() != parent:
+        {in_worker}
+    time.sleep(0.1)
+    return dict(task=np.array(task), here=np.array(os.getpid() == parent))
+
+results = parallel.run_tasks(work, range({count}), label="", identity=None, takes_part={takes_part})
+assert [result["task"] for result in results] == list(range({count}))
+print(*(result["here"] for result in results))
+open("over", "w").close()
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_worker", "count", "takes_part", "places"),
+    [
+        ("pass", 5, True, {"True", "False"}),
+        ("raise ImportError", 5, True, {"True"}),
+        ("while not os.path.exists('over'): time.sleep(0.05)", 2, False, {"True"}),
+    ],
+    ids=["sound", "failing", "late"],
+)
+def test_a_command_shares_tasks_with_its_early_worker_and_never_depends_on_it(
+    python, tmp_path, in_worker, count, takes_part, places
+):
+    code = SHARING.format(in_worker=in_worker, count=count, takes_part=takes_part)
+    assert set(python(code, cwd=tmp_path).split()) == places

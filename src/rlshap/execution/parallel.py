@@ -9,8 +9,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import as_completed
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -47,6 +47,11 @@ class _PoolState:
     @property
     def running(self) -> bool:
         return time.monotonic() - self.last_used < IDLE_SECONDS
+
+    @property
+    def leaves_a_core(self) -> bool:
+        """As the workers do that a command starts early."""
+        return self.running and self.size < resources().cores
 
 
 _pool = _PoolState()
@@ -87,8 +92,8 @@ def run_tasks(
             finished = _on_cluster(work, pending, here.cluster, cleanup)
         elif threaded:
             finished = ((index, work(task)) for index, task in pending.items())
-        elif takes_part and _pool.running and _pool.size < here.cores:
-            finished = _in_workers(pack(work), pending, cleanup, beside=work)
+        elif takes_part and _pool.leaves_a_core:
+            finished = _beside_workers(work, pack(work), pending, cleanup, is_patient=True)
         else:
             finished = _on_this_machine(work, pending, expected_seconds, cleanup)
         for index, result in finished:
@@ -106,6 +111,14 @@ def _on_this_machine(
     """Run tasks in this process until those that are left repay workers."""
     workers_requested = resources().workers is not None
     may_use_workers = resources().cores > 1
+    is_short = expected_seconds <= WORTH_STARTING_WORKERS if expected_seconds else len(pending) <= _pool.size + 1
+    if is_short and len(pending) > 1 and _pool.leaves_a_core and not workers_requested:
+        packed = None
+        with suppress(RlshapError):
+            packed = pack(work)
+        if packed:
+            yield from _beside_workers(work, packed, pending, cleanup, is_patient=False)
+            return
     while pending:
         threshold = WORTH_RUNNING_WORKERS if _pool.running and _pool.size > 1 else WORTH_STARTING_WORKERS
         if may_use_workers and len(pending) > 1 and (workers_requested or expected_seconds > threshold):
@@ -150,16 +163,9 @@ def _executor(n_workers: int) -> Any:
     )
 
 
-def _in_workers(
-    packed: bytes, pending: dict[int, Task], cleanup: ExitStack, beside: Callable[[Task], Arrays] | None = None
-) -> Finished:
-    """`beside` is the same work, if this process is to take its turn with the running workers."""
-    n_workers = _pool.size if beside else resources().cores
-    own = {index: pending.pop(index) for index in list(pending)[n_workers :: n_workers + 1]} if beside else {}
-    with safe_child_processes():
-        pool = _executor(n_workers)
-        timeout = resources().step_timeout
-        futures = {pool.submit(_run_packed, packed, task, timeout, sys.path): index for index, task in pending.items()}
+def _pool_in_use(n_workers: int, cleanup: ExitStack) -> Any:
+    """The workers are killed if `cleanup` ends with an error."""
+    pool = _executor(n_workers)
 
     def finish(kind: object, error: BaseException | None, traceback: object) -> None:
         if error:
@@ -167,8 +173,15 @@ def _in_workers(
         _pool.last_used = -math.inf if error else time.monotonic()
 
     cleanup.push(finish)
-    if beside:
-        yield from ((index, beside(task)) for index, task in own.items())
+    return pool
+
+
+def _in_workers(packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> Finished:
+    n_workers = resources().cores
+    with safe_child_processes():
+        pool = _pool_in_use(n_workers, cleanup)
+        timeout = resources().step_timeout
+        futures = {pool.submit(_run_packed, packed, task, timeout, sys.path): index for index, task in pending.items()}
     try:
         for future in as_completed(futures):
             result = future.result()
@@ -176,6 +189,35 @@ def _in_workers(
             yield futures[future], result
     except loky.BrokenProcessPool as error:
         raise _worker_died(list(pending.values())[:n_workers]) from error
+
+
+def _beside_workers(
+    work: Callable[[Task], Arrays], packed: bytes, pending: dict[int, Task], cleanup: ExitStack, *, is_patient: bool
+) -> Finished:
+    """This process and the running workers each take the next task when they are free.
+
+    This process also does a task that failed in a worker, so that any error is raised here. Unless it `is_patient`, it
+    does one that a worker is late with too, because that worker may first have to import torch.
+    """
+    with safe_child_processes():
+        pool = _pool_in_use(_pool.size, cleanup)
+    timeout = resources().step_timeout
+
+    def in_worker(task: Task) -> Arrays:
+        return pool.submit(_run_packed, packed, task, timeout, sys.path).result()
+
+    waiting = ThreadPoolExecutor(_pool.size)  # unlike loky, it lets go of any task that has not begun
+    cleanup.callback(waiting.shutdown, wait=False, cancel_futures=True)
+    futures = {index: waiting.submit(in_worker, pending[index]) for index in list(pending)[1:]}
+    start = time.perf_counter()
+    for index, task in pending.items():
+        if index not in futures or futures[index].cancel():
+            yield index, work(task)
+    begun = {index: future for index, future in futures.items() if not future.cancelled()}
+    wait(begun.values(), None if is_patient else time.perf_counter() - start)
+    for index, future in begun.items():
+        has_result = future.done() and future.exception() is None
+        yield index, future.result() if has_result else work(pending[index])
 
 
 def _on_cluster(

@@ -145,7 +145,8 @@ def _with_palette(path: Path) -> bytes:
 
 
 def save_exhibits(exhibits: list[Exhibit], folder: Path, *, use_workers: bool) -> dict[str, Picture]:
-    drawings = [Drawing(exhibit, folder.absolute() / exhibit.name) for exhibit in exhibits]
+    slow_first = sorted(exhibits, key=lambda exhibit: not exhibit.is_slow)
+    drawings = [Drawing(exhibit, folder.absolute() / exhibit.name) for exhibit in slow_first]
     workers = resources().workers if use_workers and (len(drawings) > FEW or workers_are_running()) else 1
     with using(cluster=None, store=None, workers=workers):  # a cluster's workers could not write to this folder
         seconds = SECONDS_PER_FIGURE * len(drawings)

@@ -54,7 +54,7 @@ class Exhibit:
     """A figure, which is saved as figures/`name`.pdf and .png, with `data` as .csv.
 
     rlshap's own plots know their data. A folded figure starts hidden. The first that `is_key` goes to the top of the
-    page.
+    page. Those that are slow to draw are begun first, so that the cores finish together.
     """
 
     name: str
@@ -63,6 +63,7 @@ class Exhibit:
     data: xr.Dataset | None = None
     folded: bool = False
     is_key: bool = False
+    is_slow: bool = False
 
 
 @dataclass(frozen=True)

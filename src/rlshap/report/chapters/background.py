@@ -54,6 +54,7 @@ def section(run: Run) -> Section:
             "The Shapley values from sampled backgrounds of each size.",
             lambda: plots.background_dependence(study),
             folded=True,
+            is_slow=True,
         ),
     ]
     return Section("background", "Does the background matter?", answer, exhibits)

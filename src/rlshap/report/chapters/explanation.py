@@ -22,12 +22,14 @@ def section(run: Run) -> Section | None:
             "Each dot is one step, coloured by the feature's own value. Right of zero, the feature raises the "
             f"output.{of_first_outputs(explanation, 8)}",
             lambda: plots.beeswarm(explanation),
+            is_slow=True,
         ),
         Exhibit(
             "dependence",
             "The effects of the top features, against their values. Vertical spread beyond the faint error bars comes "
             f"from interactions with other features.{about_groups}{of_first_outputs(explanation, 3)}",
             lambda: plots.dependence(explanation),
+            is_slow=True,
         ),
         Exhibit(
             "waterfall",

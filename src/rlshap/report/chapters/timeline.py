@@ -40,6 +40,7 @@ def _exhibits(shown: xr.Dataset, where: str, prefix: str = "") -> list[Exhibit]:
             f"{of_first_outputs(shown, 2)}",
             lambda: plots.timeline(shown),
             folded=True,
+            is_slow=True,
         ),
         Exhibit(
             f"{prefix}rl_shap",
