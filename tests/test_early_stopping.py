@@ -38,18 +38,14 @@ def test_intervals_cover_although_they_decide_when_to_stop(failure_rate):
     def episodes(returns):
         return {"return": returns, "length": returns, "terminated": returns}
 
-    def play_conditions(seeds, hidden, label):
+    def play_with_baselines(seeds, hidden, baselines, label):
         shape = len(hidden), len(seeds)
         levels = np.where(hidden.any(1), hidden @ means, 1)[:, None]
         fails = hidden.any(1)[:, None] & (rng.random(shape) < failure_rate)
-        return episodes(levels * ~fails + 0.1 * rng.standard_normal(shape))
+        blinded = episodes(levels * ~fails + 0.1 * rng.standard_normal(shape))
+        return blinded, {name: episodes(0.015 * rng.standard_normal(len(seeds))) for name in baselines}
 
-    experiment = SimpleNamespace(
-        agent=SimpleNamespace(idle_outputs=None),
-        play_conditions=play_conditions,
-        play_randomly=lambda seeds: episodes(0.015 * rng.standard_normal(len(seeds))),
-        play_idle=None,
-    )
+    experiment = SimpleNamespace(baselines=("random",), play_with_baselines=play_with_baselines)
     covered, n_played = [], []
     for _ in range(150):
         blinded, baselines, alphas = play_until_decided(experiment, np.arange(100), np.eye(len(means), dtype=bool))

@@ -61,27 +61,43 @@ def play(
     `conditions` has the faults of each episode. With `record`, the result also has the `rows` that the agent saw,
     its `action` and the `reward` of every step.
     """
+    own_conditions = None if conditions is None else tuple(conditions)
+    episodes = Episodes(seeds, own_conditions, policy, record, measure_jitter, most_steps, most_recorded)
+    return play_together(agent, [episodes], label)[0]
+
+
+def play_together(agent: Agent, sets: Sequence[Episodes], label: str) -> list[Arrays]:
+    """`play` for each set of episodes. No core waits between the sets, which may have different policies."""
     env = agent.environment()
-    tasks = []
-    for indices in np.array_split(np.arange(len(seeds)), _number_of_tasks(len(seeds), env)):
-        own_conditions = None if conditions is None else tuple(conditions[index] for index in indices)
-        tasks.append(
-            Episodes(seeds[indices], own_conditions, policy, record, measure_jitter, most_steps, most_recorded)
-        )
+    tasks_by_set = [_as_tasks(episodes, env) for episodes in sets]
+    samples = any(episodes.policy == "stochastic" for episodes in sets)
     here = using(workers=1, cluster=None) if env.stays_in_process else nullcontext()
-    with here, closing(runner_for(agent, policy)) as runner:
+    with here, closing(runner_for(agent, policy_mode(samples))) as runner:
         results = run_tasks(
             runner,
-            tasks,
+            [task for tasks in tasks_by_set for task in tasks],
             label=label,
             identity=(agent.sha256, runner.env.label),
-            expected_seconds=len(seeds) * seconds_per_episode(agent, policy),
+            expected_seconds=sum(len(each.seeds) * seconds_per_episode(agent, each.policy) for each in sets),
         )
-    joined = {key: np.concatenate([result[key] for result in results]) for key in results[0]}
-    seconds, finished = joined.pop("seconds"), joined.pop("finished")
-    if most_steps is None:
-        _remember_speed(agent, policy, seconds.sum(), finished)
-    return joined
+    played = []
+    for episodes, tasks in zip(sets, tasks_by_set, strict=True):
+        own, results = results[: len(tasks)], results[len(tasks) :]
+        joined = {key: np.concatenate([result[key] for result in own]) for key in own[0]}
+        seconds, finished = joined.pop("seconds"), joined.pop("finished")
+        if episodes.most_steps is None:
+            _remember_speed(agent, episodes.policy, seconds.sum(), finished)
+        played.append(joined)
+    return played
+
+
+def _as_tasks(episodes: Episodes, env: Environment) -> list[Episodes]:
+    n_episodes = len(episodes.seeds)
+    tasks = []
+    for indices in np.array_split(np.arange(n_episodes), _number_of_tasks(n_episodes, env)):
+        conditions = None if episodes.conditions is None else tuple(episodes.conditions[index] for index in indices)
+        tasks.append(replace(episodes, seeds=episodes.seeds[indices], conditions=conditions))
+    return tasks
 
 
 def _number_of_tasks(n_episodes: int, env: Environment) -> int:

@@ -91,10 +91,9 @@ def blind(
 
 def _play_all(experiment: Experiment, seeds: np.ndarray, hidden: np.ndarray) -> tuple[Arrays, dict[str, Arrays]]:
     """The blinded episodes as (condition, episode), and the baselines."""
-    played = experiment.play_conditions(seeds, np.vstack([hidden, np.zeros_like(hidden[:1])]), "Blinding")
-    baselines = {"full": {key: values[-1] for key, values in played.items()}, "random": experiment.play_randomly(seeds)}
-    if (idle := experiment.play_idle(seeds)) is not None:
-        baselines["idle"] = idle
+    with_intact = np.vstack([hidden, np.zeros_like(hidden[:1])])
+    played, baselines = experiment.play_with_baselines(seeds, with_intact, experiment.baselines, "Blinding")
+    baselines = {"full": {key: values[-1] for key, values in played.items()}, **baselines}
     return {key: values[:-1] for key, values in played.items()}, baselines
 
 

@@ -26,22 +26,21 @@ def play_until_decided(
     looks = {count: alpha for count, alpha in EARLY_LOOKS.items() if count < len(seeds)}
     looks[len(seeds)] = ALPHA - sum(looks.values())
     blinded = _unplayed(len(hidden), len(seeds))
-    baselines = {name: _unplayed(len(seeds)) for name in ("full", "random", "idle")}
-    if experiment.agent.idle_outputs is None:
-        del baselines["idle"]
+    baselines = {name: _unplayed(len(seeds)) for name in ("full", *experiment.baselines)}
     going = np.ones(len(hidden), bool)
-    baselines_going = set(baselines)
+    baselines_going = experiment.baselines
     alphas = np.zeros(len(hidden))
     start = 0
     for end, alpha in looks.items():
         new = slice(start, end)
         conditions = np.vstack([hidden[going], np.zeros_like(hidden[:1])])
-        played = experiment.play_conditions(seeds[new], conditions, f"Blinding, up to {end} episodes")
+        label = f"Blinding, up to {end} episodes"
+        played, of_baselines = experiment.play_with_baselines(seeds[new], conditions, baselines_going, label)
         for key, values in played.items():
             blinded[key][going, new] = values[:-1]
             baselines["full"][key][new] = values[-1]
-        for name, play in (("random", experiment.play_randomly), ("idle", experiment.play_idle)):
-            for key, values in ((name in baselines_going and play(seeds[new])) or {}).items():
+        for name, episodes in of_baselines.items():
+            for key, values in episodes.items():
                 baselines[name][key][new] = values
         alphas[going] = alpha
         start = end
@@ -49,7 +48,8 @@ def play_until_decided(
         going &= ~_is_decided(blinded["return"][:, :end], returns, alphas)
         if not going.any():
             break
-        baselines_going &= _baselines_needed(blinded["return"][going, :end], returns, alpha)
+        needed = _baselines_needed(blinded["return"][going, :end], returns, alpha)
+        baselines_going = tuple(name for name in baselines_going if name in needed)
     shortened = [{key: values[..., :end] for key, values in each.items()} for each in (blinded, *baselines.values())]
     return shortened[0], dict(zip(baselines, shortened[1:], strict=True)), alphas
 

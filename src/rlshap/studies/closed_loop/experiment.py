@@ -1,5 +1,6 @@
 """What the studies that blind an agent share: the checked agent, its features, and what it reads in their place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +15,8 @@ from rlshap.execution.seeds import EpisodeStream, episode_seeds
 from rlshap.faults.base import Condition, Fault, Injection
 from rlshap.faults.blinding import ConditionalDraw, Held
 from rlshap.phrases import listed
-from rlshap.rollouts.loop import PolicyMode
-from rlshap.rollouts.play import play, policy_mode
+from rlshap.rollouts.loop import Episodes, PolicyMode
+from rlshap.rollouts.play import play, play_together, policy_mode
 from rlshap.rollouts.recorder import steps_to_sample
 from rlshap.rollouts.steps import Data, agent_and_steps
 from rlshap.shapley.conditional import REMOVALS, Mixture, Removal
@@ -91,9 +92,24 @@ class Experiment:
 
     def play_conditions(self, seeds: np.ndarray, hidden: np.ndarray, label: str) -> Arrays:
         """Each row of `hidden` on every seed. The results are (condition, episode)."""
-        distinct, condition = np.unique(hidden, axis=0, return_inverse=True)
-        played = self.play(np.tile(seeds, len(distinct)), np.repeat(distinct, len(seeds), axis=0), label)
-        return {key: values.reshape(len(distinct), -1)[condition.ravel()] for key, values in played.items()}
+        return self.play_with_baselines(seeds, hidden, (), label)[0]
+
+    @property
+    def baselines(self) -> tuple[PolicyMode, ...]:
+        """Random play, and doing nothing if there is such an action."""
+        return ("random",) if self.agent.idle_outputs is None else ("random", "idle")
+
+    def play_with_baselines(
+        self, seeds: np.ndarray, hidden: np.ndarray, baselines: Sequence[PolicyMode], label: str
+    ) -> tuple[Arrays, dict[str, Arrays]]:
+        """What `play_conditions` returns, and the episodes of these baselines on the same seeds."""
+        distinct, which = np.unique(hidden, axis=0, return_inverse=True)
+        conditions = tuple(condition for condition in map(self.condition, distinct) for _ in seeds)
+        sets = [Episodes(np.tile(seeds, len(distinct)), conditions, self.policy)]
+        sets += [Episodes(seeds, policy=policy) for policy in baselines]
+        played, *others = play_together(self.agent, sets, label)
+        by_condition = {key: values.reshape(len(distinct), -1)[which.ravel()] for key, values in played.items()}
+        return by_condition, dict(zip(baselines, others, strict=True))
 
     def play_randomly(self, seeds: np.ndarray) -> Arrays:
         return play(self.agent, seeds, policy="random", label="Playing at random")
