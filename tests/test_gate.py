@@ -236,7 +236,7 @@ def test_the_checks_play_little_for_an_agent_that_is_clearly_as_good_as_in_train
     pytest.importorskip("mujoco")
     agent = rlshap.load_agent("demo")
     checks = rlshap.check(agent)
-    assert (checks["status"] == "holds").all()
+    assert set(checks["status"].values) == {"holds", "not run"}  # there is no log to replay
     assert re.search(
         r"random play \S+ \(the mean of 3 episodes", checks["detail"].sel(check="beats random play").item()
     )
