@@ -15,7 +15,7 @@ from rlshap.shapley.masking import MaskingGame, Model
 from rlshap.shapley.regression import Regression
 from rlshap.shapley.sampler import Precision
 from rlshap.shapley.scheduler import Scheduler
-from rlshap.shapley.sharing import decompose
+from rlshap.shapley.sharing import covariance_of, decompose
 
 seeds = st.integers(0, 10_000)
 
@@ -98,3 +98,12 @@ def test_a_tolerance_out_of_reach_is_called_so():
     game = game_of(Polynomial(20, 0), normal(0, 1, 20), normal(1, 20_000, 20))
     with pytest.raises(RlshapError, match="tolerance is too small"):
         sampled(game, Precision(torch.ones(2), 1e-9), np.random.default_rng(0), Scheduler())
+
+
+@pytest.mark.parametrize("n_states", [5, 128, 300])
+def test_the_products_in_blocks_equal_the_whole_ones(n_states):
+    errors = torch.from_numpy(np.random.default_rng(0).standard_normal((n_states, 200))).cumsum(0)
+    covariance = covariance_of(errors, map)
+    torch.testing.assert_close(covariance, errors @ errors.T)
+    decomposition = decompose(covariance, 200, map, sort_by_budget=False)
+    torch.testing.assert_close(decomposition.states(errors), decomposition.inverse @ errors)

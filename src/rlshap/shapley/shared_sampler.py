@@ -17,7 +17,7 @@ from torch import Tensor
 from rlshap.shapley.budgets import PlannedDesign, count_queries, nested_designs, optimal_sizes
 from rlshap.shapley.estimate import Estimate, RunningMean
 from rlshap.shapley.sampler import Sampler
-from rlshap.shapley.sharing import decompose
+from rlshap.shapley.sharing import covariance_of, decompose
 from rlshap.shapley.tuning import TUNING
 
 COLUMNS_PER_TASK = 272  # about 256, but rows whose length is a power of two collide in the processor's cache
@@ -75,8 +75,7 @@ class Innovations:
         self.sampler = sampler
         parallel_map = sampler.scheduler.map
         errors = sampler.scaled_errors(pilot.estimate)
-        products = parallel_map(lambda columns: columns @ columns.T, errors.split(COLUMNS_PER_TASK, dim=1))
-        covariance = sum(products, errors.new_zeros(()))
+        covariance = covariance_of(errors, parallel_map)
         equivalent_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
         n_samples = min(errors.shape[1], int(equivalent_pairs * sampler.game.n_outputs))
         self.decomposition = decompose(covariance, n_samples, parallel_map, sort_by_budget=sort_by_budget)
@@ -119,9 +118,11 @@ class Innovations:
 
     def as_states(self) -> Estimate:
         """The estimate of every state, in the states' own order."""
-        inverse = self.decomposition.inverse[self.position_of_state]
 
-        def multiply(matrix: Tensor) -> Tensor:
-            return torch.cat(list(self.sampler.scheduler.map(inverse.mm, matrix.split(COLUMNS_PER_TASK, dim=1))), 1)
+        def solve(columns: Tensor) -> Tensor:
+            return self.decomposition.states(columns)[self.position_of_state]
 
-        return self.mean.estimate.combine_states(multiply)
+        def solve_all(matrix: Tensor) -> Tensor:
+            return torch.cat(list(self.sampler.scheduler.map(solve, matrix.split(COLUMNS_PER_TASK, dim=1))), 1)
+
+        return self.mean.estimate.combine_states(solve_all)

@@ -31,6 +31,7 @@ from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.tuning import TUNING
 
 STATES_PER_TASK = 256
+STATES_PER_BLOCK = 128
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,37 @@ class Decomposition:
 
         return estimate.combine_states(sparse_product)
 
+    def states(self, innovations: Tensor) -> Tensor:
+        """L⁻¹ · innovations, by forward substitution in blocks. That takes a sixth of the whole product's work."""
+        terms = torch.as_tensor(self.terms, device=innovations.device)
+        solved = innovations.new_zeros(innovations.shape)
+        for start in range(0, len(terms), STATES_PER_BLOCK):
+            block = slice(start, start + STATES_PER_BLOCK)
+            from_earlier_blocks = torch.nn.functional.embedding_bag(
+                terms[block], solved, per_sample_weights=self.coefficients[block], mode="sum"
+            )
+            solved[block] = self.inverse[block, block] @ (innovations[block] - from_earlier_blocks)
+        return solved
+
 
 class _Fit(NamedTuple):
     decomposition: Decomposition
     innovation_variance: Tensor
+
+
+def covariance_of(errors: Tensor, parallel_map: ParallelMap) -> Tensor:
+    """errors · errorsᵀ. It is symmetric, so only the blocks up to the diagonal are computed."""
+    covariance = errors.new_empty((len(errors), len(errors)))
+
+    def fill(start: int) -> None:
+        end = start + STATES_PER_BLOCK
+        products = errors[start:end] @ errors[:end].T
+        covariance[start:end, :end] = products
+        covariance[:start, start:end] = products[:, :start].T
+
+    longest_first = range(0, len(errors), STATES_PER_BLOCK)[::-1]
+    list(parallel_map(fill, longest_first))
+    return covariance
 
 
 def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap, *, sort_by_budget: bool) -> Decomposition:
