@@ -61,10 +61,10 @@ def smooth_errors(seed, n_states, n_samples):
     return torch.from_numpy(waves @ normal(seed, 6, n_samples) + 0.01 * normal(seed + 1, n_states, n_samples))
 
 
-@given(seeds, st.integers(2, 300), st.booleans())
-def test_innovations_give_back_the_states(seed, n_states, sort_by_budget):
+@given(seeds, st.integers(2, 300))
+def test_innovations_give_back_the_states(seed, n_states):
     errors = smooth_errors(seed, n_states, 256)
-    decomposition = decompose(errors @ errors.T, 256, map, sort_by_budget=sort_by_budget)
+    decomposition = decompose(errors @ errors.T, 256, map)
     positions = np.arange(n_states)
     assert sorted(decomposition.order) == list(positions)
     assert (decomposition.terms <= positions[:, None]).all()
@@ -75,7 +75,7 @@ def test_innovations_give_back_the_states(seed, n_states, sort_by_budget):
 
 def test_innovations_have_little_variance_on_errors_that_they_were_not_fitted_to():
     fitted, fresh = (smooth_errors(seed, 200, 256) for seed in (0, 5))
-    decomposition = decompose(fitted @ fitted.T, 256, map, sort_by_budget=False)
+    decomposition = decompose(fitted @ fitted.T, 256, map)
     states = Estimate(torch.zeros(200, 4, 2).double(), fresh.view(-1, 32, 4, 2)).of_states(decomposition.order)
     innovations = decomposition.innovations(states, np.arange(200), np.arange(200))
     assert innovations.stderr.square().sum() < states.stderr.square().sum() / 20
@@ -105,5 +105,5 @@ def test_the_products_in_blocks_equal_the_whole_ones(n_states):
     errors = torch.from_numpy(np.random.default_rng(0).standard_normal((n_states, 200))).cumsum(0)
     covariance = covariance_of(errors, map)
     torch.testing.assert_close(covariance, errors @ errors.T)
-    decomposition = decompose(covariance, 200, map, sort_by_budget=False)
+    decomposition = decompose(covariance, 200, map)
     torch.testing.assert_close(decomposition.states(errors), decomposition.inverse @ errors)

@@ -26,13 +26,14 @@ NEGLIGIBLE_SHARE = 1 / 30  # of the queries so far; a top-up that costs less is 
 
 def sample_together(sampler: Sampler, pilot: RunningMean, pilot_pairs: int) -> RunningMean:
     """Sample innovations once, and again for as long as that is cheaper than topping up each state alone."""
-    innovations = Innovations(sampler, pilot, sort_by_budget=False)
+    innovations = Innovations(sampler, pilot)
     plan = innovations.plan(pilot, TUNING.rough_target_variance)
-    if _repays_second_pilot(sampler, plan):
-        _add_second_pilot(sampler, pilot, pilot_pairs, plan)
+    if second_pilot := _second_pilot(sampler, plan, pilot_pairs):
+        for design in sampler.evaluate(second_pilot):
+            pilot.add(*design)
         if not pilot.estimate.is_finite:
             return pilot
-        innovations = Innovations(sampler, pilot, sort_by_budget=True)
+        innovations = Innovations(sampler, pilot)
         plan = innovations.plan(pilot, TUNING.first_target_variance)
 
     # What each state's variance would be at an effective size of 1, if it were sampled alone.
@@ -54,31 +55,28 @@ def sample_together(sampler: Sampler, pilot: RunningMean, pilot_pairs: int) -> R
     return mean
 
 
-def _repays_second_pilot(sampler: Sampler, plan: list[PlannedDesign]) -> bool:
+def _second_pilot(sampler: Sampler, plan: list[PlannedDesign], pilot_pairs: int) -> list[PlannedDesign]:
+    """It is empty unless it would at least double the pilot, and save more than decomposing again costs."""
     game = sampler.game
+    n_pairs = min(TUNING.second_pilot_share * count_queries(plan) / 2 / game.n_states, TUNING.most_second_pilot)
     saved = TUNING.saving_by_second_pilot * count_queries(plan) * game.query_cost
     errors_per_state = TUNING.replicates * game.n_players * game.n_outputs
-    return saved > game.n_states**2 * (errors_per_state + TUNING.decomposition_cost)
-
-
-def _add_second_pilot(sampler: Sampler, pilot: RunningMean, pilot_pairs: int, plan: list[PlannedDesign]) -> None:
-    planned_pairs_per_state = count_queries(plan) / 2 / sampler.game.n_states
-    n_pairs = max(min(TUNING.second_pilot_share * planned_pairs_per_state, TUNING.most_second_pilot), pilot_pairs)
-    for design in sampler.evaluate(sampler.within_budget([PlannedDesign(n_pairs, sampler.all_states)])):
-        pilot.add(*design)
+    if n_pairs < pilot_pairs or saved < game.n_states**2 * (errors_per_state + TUNING.decomposition_cost):
+        return []
+    return sampler.within_budget([PlannedDesign(n_pairs, sampler.all_states)])
 
 
 class Innovations:
     """The running mean of the innovations. In the plans that it makes and takes, `states` holds positions."""
 
-    def __init__(self, sampler: Sampler, pilot: RunningMean, *, sort_by_budget: bool) -> None:
+    def __init__(self, sampler: Sampler, pilot: RunningMean) -> None:
         self.sampler = sampler
         parallel_map = sampler.scheduler.map
         errors = sampler.scaled_errors(pilot.estimate)
         covariance = covariance_of(errors, parallel_map)
         equivalent_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
         n_samples = min(errors.shape[1], int(equivalent_pairs * sampler.game.n_outputs))
-        self.decomposition = decompose(covariance, n_samples, parallel_map, sort_by_budget=sort_by_budget)
+        self.decomposition = decompose(covariance, n_samples, parallel_map)
         self.position_of_state = np.argsort(self.decomposition.order)
 
         everyone = sampler.all_states

@@ -98,12 +98,12 @@ def covariance_of(errors: Tensor, parallel_map: ParallelMap) -> Tensor:
     return covariance
 
 
-def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap, *, sort_by_budget: bool) -> Decomposition:
+def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap) -> Decomposition:
     """From the covariance (state, state) of the states' errors, which was measured on `n_samples` numbers.
 
     The states are first ordered from coarse to fine. A neighbour must be evaluated on every design that those who
-    build on it are, so it is best if it needs a large budget anyway. `sort_by_budget` therefore reorders the states
-    by the budgets that they would get, and fits again.
+    build on it are, so it is best if it needs a large budget anyway. The states are therefore reordered by the
+    budgets that they would get, and fitted again.
     """
     variance = covariance.diagonal()
     distance = (variance[:, None] + variance).sub_(covariance, alpha=2)  # the variance of two states' difference
@@ -111,7 +111,7 @@ def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap, *, 
     order = _farthest_first(distance.cpu().numpy(), variance.cpu().numpy())
     fit = _fit(covariance, distance, order, n_neighbours, parallel_map)
     log_budget = np.zeros(len(covariance))
-    for _ in range(TUNING.reorderings if sort_by_budget else 0):
+    for _ in range(TUNING.reorderings):
         decomposition, noise = fit
         least = torch.full_like(noise, 0.01)  # any small floor keeps the logarithm finite
         sizes = optimal_sizes(decomposition.inverse.square(), noise, least)

@@ -81,7 +81,7 @@ class Tuning:
     """Most jobs need one or two. The bound keeps a plan that makes no progress from going on."""
     rough_target_variance: float = 1.35
     first_target_variance: float = 1.1
-    """What the first shared plan aims at, as a share of the allowed variance, before and after the states are sorted.
+    """What the first shared plan aims at, as a share of the allowed variance, after one pilot and after two.
 
     Both are above 1, because designs are rounded up, and because neighbours get more than was planned for them.
     """
