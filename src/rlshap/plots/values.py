@@ -34,9 +34,6 @@ from rlshap.plots.theme import (
 )
 
 MOST_POINTS = 1000
-# So many places can be told apart in a beeswarm. They are less than half a dot apart.
-DOTS_ACROSS = 250
-DOTS_PER_ROW = 14
 DOTS: dict[str, Any] = {"s": 5, "linewidths": 0, "rasterized": True}
 
 
@@ -60,8 +57,7 @@ def beeswarm(explanation: xr.Dataset, *, output: Selection = None, top: int = 12
         values = shown["shap"].sel(output=name).values
         heights = np.concatenate([row + _swarm(line, np.ptp(values)) for row, line in enumerate(values)])
         cell.axvline(0, color=GREY, linewidth=0.6, zorder=0)
-        seen = _uncovered(values.ravel(), heights)
-        dots = cell.scatter(values.ravel()[seen], heights[seen], c=colours[seen], cmap=VALUE, vmin=0, vmax=1, **DOTS)
+        dots = cell.scatter(values.ravel(), heights, c=colours, cmap=VALUE, vmin=0, vmax=1, **DOTS)
         cell.set(title=literal(name), xlabel="Shapley value")
         cell.xaxis.set_major_locator(MaxNLocator(4))
         cell.tick_params(axis="y", length=0)
@@ -72,14 +68,6 @@ def beeswarm(explanation: xr.Dataset, *, output: Selection = None, top: int = 12
     by_output = {f"Shapley value for {name}": shown["shap"].sel(output=name, drop=True) for name in outputs}
     record_table(figure, shown[["observation"]].assign(by_output))
     return figure
-
-
-def _uncovered(values: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The indices of the dots that no later one lies on top of. Most do where a swarm is dense, and drawing is slow."""
-    columns = np.round(DOTS_ACROSS * values / (np.ptp(values) or 1))
-    places = columns + 1j * np.round(DOTS_PER_ROW * heights)
-    _, from_the_end = np.unique(places[::-1], return_index=True)
-    return np.sort(len(places) - 1 - from_the_end)
 
 
 def _swarm(values: np.ndarray, span: float) -> np.ndarray:
