@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import torch
 from torch import nn
+from torch.jit._script import script
 
 
 class Stateful(nn.Module):
@@ -56,7 +57,7 @@ def as_onnx(memory, actor, path, batch=1):
 
 def as_torchscript(memory, actor, path):
     """It is saved in the middle of an episode, as can happen."""
-    module = torch.jit.script(Stateful(memory, actor))
+    module = script(Stateful(memory, actor))
     with torch.no_grad():
         module(torch.ones(1, memory.input_size))
     module.save(str(path))

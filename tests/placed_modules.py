@@ -2,6 +2,7 @@
 
 import torch
 from torch import nn
+from torch.jit._trace import trace
 from toys import normal
 
 import rlshap
@@ -40,7 +41,7 @@ class NamesItsDevice(nn.Module):
 
 
 def traced(module, device, folder):
-    torch.jit.save(torch.jit.trace(module, torch.ones(3, 4, device=device)), folder / "policy.pt")
+    trace(module, torch.ones(3, 4, device=device)).save(folder / "policy.pt")
     return folder / "policy.pt"
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import torch
 import toys
+from torch.jit._script import script
 from toys import Toy, normal
 
 import rlshap
@@ -29,27 +30,26 @@ def network():
     return torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.ReLU(), torch.nn.Linear(8, 2))
 
 
-@pytest.fixture
-def torch_without_jit(monkeypatch):
-    """Returns a function that removes what torch 2.16 has removed."""
+class ToTheGpu(torch.nn.Module):
+    """Tracing on a GPU leaves such a name in the code."""
 
-    def remove():
-        for name in ("load", "script", "trace"):
-            monkeypatch.delattr(torch.jit, name, raising=False)
+    def __init__(self):
+        super().__init__()
+        self.inner = network()
 
-    return remove
-
-
-@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch cannot write TorchScript")
-def test_torchscript_under_a_torch_that_cannot_read_it(tmp_path, torch_without_jit):
-    torch.jit.script(network()).save(tmp_path / "policy.pt")
-    torch_without_jit()
-    with pytest.raises(RlshapError, match="TorchScript") as refusal:
-        load_agent(tmp_path / "policy.pt", trust_code=True)
-    assert "damaged" not in str(refusal.value)
+    def forward(self, x):
+        return self.inner(x.to(torch.device("cuda:0")))
 
 
-def test_the_fast_path_survives_the_loss_of_the_tracing_exporter(monkeypatch, torch_without_jit):
+def test_torchscript_that_names_a_gpu_runs_without_one(tmp_path):
+    script(ToTheGpu()).save(tmp_path / "policy.pt")
+    rows = normal(0, 7, 3)
+    agent = load_agent(tmp_path / "policy.pt", trust_code=True).bound(rows)
+    assert agent.actor.policy.graph is not None
+    np.testing.assert_allclose(agent.act(rows), network()(torch.tensor(rows).float()).detach(), atol=1e-5)
+
+
+def test_the_fast_path_survives_the_loss_of_the_tracing_exporter(monkeypatch):
     export = torch.onnx.export
 
     def only_dynamo(*arguments, dynamo=True, **options):
@@ -57,7 +57,6 @@ def test_the_fast_path_survives_the_loss_of_the_tracing_exporter(monkeypatch, to
             raise RuntimeError("The TorchScript exporter has been removed.")
         return export(*arguments, dynamo=True, **options)
 
-    torch_without_jit()
     monkeypatch.setattr(torch.onnx, "export", only_dynamo)
     rows = normal(0, 7, 3)
     agent = load_agent(network()).bound(rows)

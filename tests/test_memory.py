@@ -60,7 +60,7 @@ FORMS = {
     "buffers for one row": lambda network, folder: OneRowOnly(*network),
     "two arguments": lambda network, folder: exports.Passing(*network),
     "a pair": lambda network, folder: Paired(*network),
-    "scripted arguments": lambda network, folder: torch.jit.script(exports.Passing(*network)),
+    "scripted arguments": lambda network, folder: exports.script(exports.Passing(*network)),
 }
 
 

@@ -5,6 +5,7 @@ import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
 from torch import nn
+from torch.jit._script import script
 from toys import Toy, normal, toy_agent
 
 import rlshap
@@ -44,15 +45,14 @@ def test_one_network_from_every_source_gives_the_same_values(tmp_path):
     module = model.actor.mu
     w1, b1, w2, b2, w3, b3 = (parameter.detach().numpy() for parameter in module.parameters())
     torch.export.save(torch.export.export(module, (torch.zeros(1, 12),)), tmp_path / "policy.pt2")
+    script(module).save(tmp_path / "policy.pt")
     sources = [
         tmp_path / "model.zip",
         module,
         export(module, tmp_path / "policy.onnx", width=12),
         tmp_path / "policy.pt2",
+        tmp_path / "policy.pt",
     ]
-    if hasattr(torch.jit, "script"):  # torch 2.16 has removed TorchScript
-        torch.jit.script(module).save(tmp_path / "policy.pt")
-        sources.append(tmp_path / "policy.pt")
     sources.append(lambda x: np.tanh(np.maximum(np.maximum(x @ w1.T + b1, 0) @ w2.T + b2, 0) @ w3.T + b3))
     states, background = normal(0, 30, 12), normal(1, 500, 12)
     agents = [load_agent(source, trust_code=True).bound(states) for source in sources]

@@ -41,18 +41,11 @@ class TorchFileLoader(Loader):
         import torch
         from torch.export.passes import move_to_device_pass
 
-        from rlshap.runtime.moving import rename_devices_to_cpu
+        from rlshap.runtime import torchscript
 
         with reading(source, "a TorchScript or torch.export file", FileKind.ZIP), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if not _holds(source, TORCHSCRIPT):
                 program = torch.export.load(io.BytesIO(source.read_bytes()))
                 return move_to_device_pass(program, "cpu").module(check_guards=False)
-            if not hasattr(torch.jit, "load"):
-                raise RlshapError(
-                    f"{source} is a TorchScript file, which torch {torch.__version__} no longer reads. Install a "
-                    "torch older than 2.16, or export the policy to ONNX."
-                )
-            script = torch.jit.load(source, map_location="cpu").eval()
-            rename_devices_to_cpu(script)
-            return script
+            return torchscript.from_bytes(source.read_bytes()).eval()

@@ -8,6 +8,8 @@ from contextlib import redirect_stderr
 import torch
 from torch import nn
 
+from rlshap.runtime import torchscript
+
 
 class NotExportable(Exception):
     """The module has to run in torch. The message says why."""
@@ -37,7 +39,7 @@ def _by_tracing(module: nn.Module, example: torch.Tensor) -> bytes:
     # A trace would freeze a branch on the data. Torch's own modules branch on shapes only.
     warnings.filterwarnings("error", category=torch.jit.TracerWarning, module=r"(?!torch\.)")
     if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
-        module = torch.jit.trace(module, (example,), check_trace=False)
+        module = torchscript.traced(module, example)
     file = io.BytesIO()
     torch.onnx.export(
         module,

@@ -35,12 +35,3 @@ class _CopyingTensorsTo(TorchFunctionMode):
         if function is Tensor.__deepcopy__:
             return args[0].detach().clone().to(self.device)
         return function(*args, **(kwargs or {}))
-
-
-def rename_devices_to_cpu(script: torch.jit.ScriptModule) -> None:
-    """Tracing writes the name of the GPU into the code, where `map_location` does not reach."""
-    for part in script.modules():
-        for name in part._c._method_names():  # type: ignore[operator, union-attr]
-            for node in part._c._get_method(name).graph.findAllNodes("prim::Constant"):  # type: ignore[operator, union-attr]
-                if node.output().type().kind() == "DeviceObjType":
-                    node.s_("value", "cpu")

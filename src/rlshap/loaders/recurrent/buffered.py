@@ -1,7 +1,6 @@
 """Modules that keep their memory in buffers, as the TorchScript exports of Isaac Lab and Unitree do."""
 
 import copy
-import io
 import re
 import threading
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from rlshap.loaders.bare import Adaptation
 from rlshap.loaders.outputs import Context, RawPolicy, Selection
 from rlshap.loaders.recurrent.memory_shape import MemoryShape, observation_of
+from rlshap.runtime import torchscript
 from rlshap.runtime.functions import Function, PolicyError, agree, policy_errors
 from rlshap.spaces.layout import Layout
 
@@ -44,9 +44,7 @@ class BufferedFunction(Function):
     def __reduce__(self) -> tuple[Any, ...]:
         module: Any = self.module
         if isinstance(module, torch.jit.ScriptModule):  # pickle does not take these
-            file = io.BytesIO()
-            torch.jit.save(module, file)
-            module = file.getvalue()
+            module = torchscript.to_bytes(module)
         return _unpickle, (module, self.layout, self.names, self.selection, self.batched)
 
     @property
@@ -88,7 +86,7 @@ def _owner_and_attribute(module: Any, name: str) -> tuple[Any, str]:
 
 
 def _unpickle(module: Any, *fields: Any) -> BufferedFunction:
-    return BufferedFunction(torch.jit.load(io.BytesIO(module)) if isinstance(module, bytes) else module, *fields)
+    return BufferedFunction(torchscript.from_bytes(module) if isinstance(module, bytes) else module, *fields)
 
 
 def buffered_memory(module: nn.Module, request: Adaptation) -> RawPolicy | None:
