@@ -8,8 +8,9 @@ In a folder with the agent's weights, model.80.tar:
 import ale_py
 import gymnasium as gym
 import numpy as np
-import torch
 from torch import nn
+
+import rlshap
 
 
 class Network(nn.Module):
@@ -51,7 +52,7 @@ class Court(gym.ObservationWrapper):
 
 def load(path):
     network = Network().eval()
-    network.load_state_dict(torch.load(path, map_location="cpu"))
+    network.load_state_dict(rlshap.read_torch_file(path))
     return network
 
 

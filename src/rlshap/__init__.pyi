@@ -17,6 +17,7 @@ from .jobs.retrain import retrain as retrain
 from .jobs.stress import stress as stress
 from .jobs.track import track as track
 from .loaders.load import load_agent as load_agent
+from .loaders.weights import read_torch_file as read_torch_file
 from .logs.read import read_log as read_log
 from .report.latex import to_latex as to_latex
 from .report.overlay_film import film_saliency as film_saliency

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from rlshap.errors import RlshapError
-from rlshap.file_kinds import LEGACY_TORCH_MAGIC, FileKind, kind_of
+from rlshap.file_kinds import LEGACY_TORCH_MAGIC, FileKind, kind_of, reading
 from rlshap.loaders.pickles import StubUnpickler
 
 MOST_BYTES = 2**31
@@ -63,8 +63,21 @@ class _LegacyUnpickler(pickle.Unpickler):
         return key
 
 
-def read_checkpoint(path: Path) -> Any:
-    """What torch.save wrote, with an inert Stub in place of each object that is not plain data or a tensor."""
+def read_torch_file(path: str | Path) -> Any:
+    """Read what `torch.save` wrote, in its present format or in that of torch 1.5, without running any code.
+
+    Args:
+        path: A file of weights, such as a state dict for a network that you build yourself.
+
+    Returns:
+        The saved data, with its tensors on the CPU. Any other object is replaced by one that does nothing.
+    """
+    path = Path(path).expanduser()
+    with reading(path, "a file of weights", FileKind.ZIP, FileKind.LEGACY_TORCH):
+        return _saved_object(path)
+
+
+def _saved_object(path: Path) -> Any:
     if kind_of(path) is FileKind.LEGACY_TORCH:
         return read_weights(path.read_bytes())
     with zipfile.ZipFile(path) as archive:

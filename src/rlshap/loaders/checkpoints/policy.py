@@ -12,7 +12,7 @@ from scipy.special import softmax
 from torch import nn
 
 from rlshap.errors import RlshapError
-from rlshap.file_kinds import FileKind, kind_of, reading
+from rlshap.file_kinds import FileKind, kind_of
 from rlshap.loaders.bare import PROBE_ROWS, Adaptation
 from rlshap.loaders.base import LoadOptions
 from rlshap.loaders.checkpoints import rl_games, rsl_rl, skrl
@@ -20,7 +20,7 @@ from rlshap.loaders.checkpoints.networks import Networks, RecurrentNetwork, Unkn
 from rlshap.loaders.module_policy import ModulePolicy
 from rlshap.loaders.outputs import RawPolicy
 from rlshap.loaders.recipes import MODULE_RECIPE
-from rlshap.loaders.weights import read_checkpoint
+from rlshap.loaders.weights import read_torch_file
 from rlshap.runtime.functions import Function, Postprocessed
 from rlshap.runtime.modules import TorchFunction
 from rlshap.spaces.actions import Actions
@@ -40,8 +40,7 @@ SIGNS = {
 
 
 def checkpoint_policy(path: Path, options: LoadOptions) -> "CheckpointPolicy":
-    with reading(path, "a file of weights", FileKind.ZIP, FileKind.LEGACY_TORCH):
-        saved = read_checkpoint(path)
+    saved = read_torch_file(path)
     for library in (rsl_rl, rl_games, skrl):
         if isinstance(saved, Mapping) and library.recognises(saved):
             try:
