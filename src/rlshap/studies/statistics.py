@@ -40,7 +40,7 @@ def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
         return Interval(mean, mean * np.nan, mean * np.nan)
     deviations = values - mean[..., None]
     std = values.std(-1)
-    skewness = np.divide((deviations**3).mean(-1), std**3, out=np.zeros_like(mean), where=std > 0)
+    skewness = ((deviations / np.where(std > 0, std, 1)[..., None]) ** 3).mean(-1)
     quantile = t_quantile(count, alpha)
     correction = skewness * (2 * special.ndtri(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
     stderr = std / np.sqrt(count - 1)
