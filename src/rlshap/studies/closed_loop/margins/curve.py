@@ -115,7 +115,10 @@ class Curve:
         the factor under which the losses at neighbouring sizes differ least.
         """
         order = np.argsort(self.sizes, kind="stable")
-        mild = order[self.mean_by_size(self._luck - self.scores)[self._size_index[order]] < 0.5]
+        loss_by_size = self.mean_by_size(self._luck - self.scores)
+        sizes = self._size_index[order]
+        is_mild = loss_by_size[sizes] < 0.5
+        mild = order[is_mild]
         score_steps = np.diff(self.scores[mild])
         luck_steps = np.diff(self._luck[mild])
         candidates = np.linspace(1, 0, 11)
