@@ -28,7 +28,8 @@ class CheckWarning(RlshapWarning):
 
 
 def how_to_install(extra: str) -> str:
-    return f"Install rlshap with its [{extra}] extra: pip install '.[{extra}]' in its folder."
+    compiled = " That compiles Box2D, so install SWIG and a C++ compiler first." if extra == "box2d" else ""
+    return f"Install rlshap with its [{extra}] extra: pip install '.[{extra}]' in its folder.{compiled}"
 
 
 def require(module: str, extra: str) -> ModuleType:
