@@ -1,16 +1,13 @@
 """The other tools, each with the settings that peers.py tries."""
 
-import pickle
-import subprocess
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import shap
 import torch
 from common import timed
 from gpu import captum_values
-from peer_tools import first_states, onnx_function
+from peer_tools import first_states, onnx_function, shapiq_values
 from shap.utils._legacy import DenseData
 from sklearn.cluster import KMeans
 
@@ -19,7 +16,7 @@ SAMPLING = "shap Sampling"
 FEW_FEATURES = 8  # they allow every coalition, and many centres are then the cheaper gain
 
 
-def settings(n_features, with_shapiq):
+def settings(n_features):
     """For each tool. A setting of two numbers is the background's rows and the coalitions, or the orders."""
     if n_features <= FEW_FEATURES:
         on_centres = [(size, budget) for size in (5, 10, 20, 50, 100, 200) for budget in (64, 128, 256)]
@@ -28,33 +25,27 @@ def settings(n_features, with_shapiq):
         on_centres = [(10, 200), (30, 300), (30, 1000), (100, 300), (100, 1000), (300, 500), (300, 1000)]
         on_centres += [(100, 2048), (300, 2048), (1000, 1000), (1000, 2048)]
         with_trees = [(100, 1000), (300, 1000)]
-    tools = {
+    return {
         SAMPLING: [(5000,), (20_000,)],
         "shap Kernel, KMeans": on_centres,
         "shap Permutation": [(500, 4), (1500, 16)],
         "Captum": [(16, 64), (64, 256)],
+        "shapiq LeverageSHAP": on_centres,
+        "shapiq OddSHAP": with_trees,
+        "shapiq RegressionMSR": with_trees,
     }
-    if with_shapiq:
-        tools |= {"shapiq LeverageSHAP": on_centres, "shapiq OddSHAP": with_trees, "shapiq RegressionMSR": with_trees}
-    return tools
-
-
-@cache
-def shapiq_process(python):
-    script = Path(__file__).with_name("peer_shapiq.py")
-    return subprocess.Popen([python, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 class Peers:
-    """Runs the tools on one case. `shapiq` is the Python that has that package."""
+    """Runs the tools on one case."""
 
-    def __init__(self, case, shapiq):
+    def __init__(self, case):
         self.case = case
-        self.shapiq = shapiq
         self.memories = np.empty((0, case.memory_size), "f4") if case.memory_size else None
         self.background = self.as_features(case.rows(case.background))
         self.states = self.as_features(case.rows(case.states))
         self.centres = cache(self._centres)
+        self.warm = set()
 
     def as_features(self, rows):
         """A memory is replaced by its number, as `onnx_function` takes it."""
@@ -79,14 +70,10 @@ class Peers:
         graph = self.case.graphs[network]
         uses_centres = tool.startswith("shapiq") or tool.endswith("KMeans")
         rows, weights, set_up = self.centres(setting[0], seed) if uses_centres else (self.background, None, 0)
-        if tool.startswith("shapiq"):
-            process = shapiq_process(self.shapiq)
-            job = graph, self.memories, states, tool.split()[1], rows, weights, setting[1], seed, patience
-            pickle.dump(job, process.stdin)
-            process.stdin.flush()
-            values, seconds = pickle.load(process.stdout)
-            return np.array(values), seconds, set_up
         explain = self._explainer(tool, setting, seed, onnx_function(graph, self.memories), rows, weights)
+        if tool.startswith("shapiq") and tool not in self.warm:  # its imports are not counted
+            explain(states[:1])
+            self.warm.add(tool)
         return *first_states(explain, states, patience, together=4 if tool == "Captum" else 1), set_up
 
     def _explainer(self, tool, setting, seed, function, rows, weights):
@@ -94,6 +81,9 @@ class Peers:
         if tool == SAMPLING:
             explainer = shap.SamplingExplainer(function, rows)
             return lambda states: explainer.shap_values(states, nsamples=setting[0], silent=True)
+        if tool.startswith("shapiq"):
+            name = tool.split()[1]
+            return lambda states: shapiq_values(function, states[0], name, rows, weights, setting[1], seed)
         if tool == "Captum":
             rows = torch.from_numpy(rows)
             return lambda states: captum_values(

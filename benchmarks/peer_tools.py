@@ -1,9 +1,10 @@
-"""What the peers share, whichever Python they run in."""
+"""The policy as the peers get it, a loop over states, and shapiq for several outputs."""
 
 import time
 
 import numpy as np
 import onnxruntime
+from shapiq import approximator
 
 ROWS_PER_CALL = 4096
 
@@ -36,3 +37,22 @@ def first_states(explain, states, patience, together=1):
         some = states[len(values) : len(values) + together]
         values.extend(np.reshape(explain(some), (*some.shape, -1)))
     return np.array(values), (time.perf_counter() - start) / len(values)
+
+
+def shapiq_values(function, state, name, rows, weights, budget, seed):
+    """Each output has an approximator with the same seed, so that the coalitions are evaluated only once."""
+    cache = {}
+
+    def worth(masks):
+        masks = np.atleast_2d(masks).astype(bool)
+        if (key := masks.tobytes()) not in cache:
+            mixed = np.where(masks[:, None], state, rows).reshape(-1, len(state))
+            cache[key] = weights @ function(mixed).reshape(len(masks), len(rows), -1)
+        return cache[key]
+
+    def values(output):
+        options = {"index": "SV"} if name == "RegressionMSR" else {}
+        estimator = getattr(approximator, name)(n=len(state), random_state=seed, **options)
+        return estimator.approximate(budget, lambda masks: worth(masks)[:, output]).get_n_order_values(1)
+
+    return np.stack([values(output) for output in range(function(state[None]).shape[1])], 1)

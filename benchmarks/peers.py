@@ -1,8 +1,8 @@
 """Error against time for 1,000 states, beside shap, Captum and shapiq, all in one run and free to use every core.
 
-    python benchmarks/peers.py [--shapiq PYTHON] [--only Hopper,Ant] [--whole Lander,HalfCheetah] [--out DIR]
+    python benchmarks/peers.py [--only Hopper,Ant] [--whole Lander,HalfCheetah] [--out DIR]
 
-docs/benchmarks.md describes the method.
+It needs xgboost and lightgbm, for shapiq. docs/benchmarks.md describes the method.
 """
 
 import argparse
@@ -102,7 +102,7 @@ def fastest(points):
 def peer_points(peers):
     """Every setting is screened. Then the best are run on rlshap's states and seeds, until the best are all so run."""
     points = {}
-    for tool, own in settings(peers.states.shape[1], peers.shapiq).items():
+    for tool, own in settings(peers.states.shape[1]).items():
         for setting in own:
             points[tool, setting] = peer_point(peers, tool, setting, SEEDS[:1], SCREENING_SECONDS)
     while True:
@@ -132,7 +132,7 @@ def measure(name, options):
     """All points, and a line of the summary."""
     case = CASES[name]()
     case.truth  # noqa: B018, so that it is not timed
-    peers = Peers(case, options.shapiq)
+    peers = Peers(case)
     ours = own_points(case)
     theirs = peer_points(peers)
     own_seconds = at_target(ours)[0]
@@ -181,7 +181,6 @@ def draw(table, path):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--shapiq", help="a Python with shapiq 1.8 or later; without it shapiq is left out")
     parser.add_argument("--only", default="", help="the starts of some agents' names")
     parser.add_argument("--whole", default="Lander,HalfCheetah", help="agents whose best peer explains all states")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"))
