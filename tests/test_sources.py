@@ -1,3 +1,5 @@
+import inspect
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -245,3 +247,34 @@ def test_names_come_from_the_actual_model(name):
     env.step(0.3 * (np.array(agent.action_names) == label))
     assert np.flatnonzero(env.data.qfrc_actuator).tolist() == env.model.joint(joint).dofadr.tolist()
     assert not any(feature.startswith("x") for feature in agent.feature_names)
+
+
+@pytest.mark.parametrize("source", ["policy", "Policy()"])
+def test_annotations_may_name_what_is_imported_for_type_checking_only(python, source):
+    """Python evaluates annotations only when something asks for them."""
+    python(f"""
+import warnings
+import numpy as np, rlshap, torch
+from toys import Toy
+warnings.simplefilter("error", rlshap.RlshapWarning)
+
+def policy(observations: Observations) -> Actions:
+    return np.tanh(observations)
+
+class Policy(torch.nn.Module):
+    def forward(self, observations: Observations) -> Actions:
+        return torch.tanh(observations)
+
+agent = rlshap.load_agent({source}, env=Toy)
+steps = rlshap.collect(agent, episodes=4, workers=2)
+np.testing.assert_allclose(agent.act(steps.observation.values), np.tanh(steps.observation), atol=1e-6)
+""")
+
+
+def test_every_public_function_has_a_signature():
+    modules = rlshap, rlshap.plots, rlshap.faults, rlshap.extend
+    members = [getattr(module, name) for module in modules for name in module.__all__]
+    functions = [member for member in members if inspect.isfunction(member)]
+    assert len(functions) > 50
+    for function in [*functions, rlshap.extend.Study]:
+        assert isinstance(inspect.signature(function), inspect.Signature)

@@ -119,14 +119,14 @@ class Agent:
         """The outputs that do nothing, if there are any."""
         return self.actor.actions.idle_outputs(self.no_op)
 
-    def bound(self, observations: Observation) -> "Agent":
+    def bound(self, observations: Observation) -> Agent:
         """This agent, whose inputs are known already. See `UnboundAgent`."""
         return self
 
-    def with_layout(self, layout: Layout) -> "Agent":
+    def with_layout(self, layout: Layout) -> Agent:
         return replace(self, actor=replace(self.actor, layout=layout))
 
-    def renamed(self, names: Names | Mapping[str, str]) -> "Agent":
+    def renamed(self, names: Names | Mapping[str, str]) -> Agent:
         return self.with_layout(self.layout.renamed(names))
 
     def environment(self) -> Environment:

@@ -3,14 +3,11 @@
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib.metadata import entry_points
-from typing import Generic, TypeVar
 
 from rlshap.errors import RlshapError
 
-Item = TypeVar("Item")
 
-
-class Registry(Generic[Item]):
+class Registry[Item]:
     """rlshap's own items, those of installed packages in an entry point group, and those that a program adds."""
 
     def __init__(self, group: str, built_in: Iterable[Item]) -> None:

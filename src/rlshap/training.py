@@ -55,7 +55,7 @@ class Recipe:
     hyperparameters: Mapping[str, Any]
 
     @classmethod
-    def of(cls, algorithm: str, env: str, steps: int | None, seed: int, overrides: Mapping[str, Any]) -> "Recipe":
+    def of(cls, algorithm: str, env: str, steps: int | None, seed: int, overrides: Mapping[str, Any]) -> Recipe:
         """RL Zoo's recipe with some changes. An override of None removes the Zoo's setting."""
         check_seed(seed)
         algorithm = algorithm.lower().replace("-", "").replace("recurrentppo", "ppo_lstm")
@@ -68,7 +68,7 @@ class Recipe:
             settings["n_timesteps"] = steps
         return cls(algorithm, env, seed, settings)
 
-    def with_zeroed(self, columns: Sequence[int]) -> "Recipe":
+    def with_zeroed(self, columns: Sequence[int]) -> Recipe:
         """The same, for an agent that sees zeros in these inputs."""
         if not len(columns):
             return self

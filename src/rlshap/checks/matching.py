@@ -23,7 +23,7 @@ class Matcher:
     rounding: np.ndarray
 
     @classmethod
-    def of(cls, space: Actions, replayed: np.ndarray, rounding: np.ndarray) -> "Matcher":
+    def of(cls, space: Actions, replayed: np.ndarray, rounding: np.ndarray) -> Matcher:
         if not space.continuous:
             return cls(space, np.full(space.count, 1e-3), np.zeros(space.count))
         return cls(space, TOLERANCE * replayed.std(0) + 1e-5 * np.abs(replayed).max(0) + 1e-9, rounding)

@@ -84,7 +84,7 @@ def _same_alone(policy: Function, probes: np.ndarray, in_batch: np.ndarray) -> b
     alone = in_batch.copy()
     try:
         alone[rows] = np.concatenate([policy(probes[[row]]).copy() for row in rows])
-    except (RlshapError, ValueError):
+    except RlshapError, ValueError:
         return False
     return agree(alone, in_batch)
 

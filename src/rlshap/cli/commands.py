@@ -73,7 +73,7 @@ def _command_line() -> str:
 
 def _load(
     source: Source, logs: Logs, other_log: Path | None = None
-) -> "tuple[rlshap.Agent | rlshap.UnboundAgent, Dataset | None, Dataset | None]":
+) -> tuple[rlshap.Agent | rlshap.UnboundAgent, Dataset | None, Dataset | None]:
     agent = source.load()
     log, other = logs.read(agent, other_log)
     if isinstance(agent, rlshap.UnboundAgent) and log is not None:
@@ -85,7 +85,7 @@ def _load(
 
 def _job(
     source: Source, logs: Logs, background: Path | None, machine: Machine, dry_run: bool, **request_fields: Any
-) -> "Run | None":
+) -> Run | None:
     from rlshap.jobs.runner import Request, forecast, run_job
 
     with rlshap.compute(**asdict(machine)):

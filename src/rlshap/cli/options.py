@@ -131,7 +131,7 @@ class Source(Loading):
         Argument(help="An SB3 zip, an RL Zoo folder, sb3/HUB-ID, a .onnx, .pt or .pth file, or package.module:name."),
     ]
 
-    def load(self) -> "rlshap.Agent | rlshap.UnboundAgent":
+    def load(self) -> rlshap.Agent | rlshap.UnboundAgent:
         return rlshap.load_agent(self.agent, **self.options())
 
 
@@ -161,7 +161,7 @@ class Logs:
     ] = None
     worksheet: Annotated[str | None, Option(help="That of a workbook with several tables.")] = None
 
-    def read(self, agent: "rlshap.Agent | rlshap.UnboundAgent", *others: Path | None) -> "list[Dataset | None]":
+    def read(self, agent: rlshap.Agent | rlshap.UnboundAgent, *others: Path | None) -> list[Dataset | None]:
         """The log and these others, which were written in the same way. Each is None if it was not given."""
         options = asdict(self)
         paths = [options.pop("data"), *others]
@@ -192,7 +192,7 @@ class Question:
     stochastic: Stochastic = False
     ignore_checks: IgnoreChecks = False
 
-    def settings(self, **more: Any) -> "Settings":
+    def settings(self, **more: Any) -> Settings:
         from rlshap.jobs.settings import Settings
 
         parsed: dict[str, Any] = {"groups": parse_groups(self.groups), "memory": _memory(self.memory)}
@@ -255,7 +255,7 @@ class Moment:
     stochastic: Stochastic = False
     ignore_checks: IgnoreChecks = False
 
-    def settings(self) -> "Settings":
+    def settings(self) -> Settings:
         from rlshap.faults.sheets import parse_sheet, read_sheet
         from rlshap.jobs.settings import Settings
 
@@ -342,7 +342,7 @@ def key_values(pairs: Pairs) -> dict[str, Any]:
             raise RlshapError(f"{key!r} has no value. Write KEY=VALUE.")
         try:
             found[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             found[key] = text
     return found
 

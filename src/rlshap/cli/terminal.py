@@ -25,13 +25,13 @@ class Styled(str):
     style: str
 
     @classmethod
-    def of(cls, text: str, style: str) -> "Styled":
+    def of(cls, text: str, style: str) -> Styled:
         styled = cls(text)
         styled.style = style
         return styled
 
 
-def _as_text(cell: str) -> "Text":
+def _as_text(cell: str) -> Text:
     from rich.text import Text
 
     return Text("".join(filter(str.isprintable, str(cell))), getattr(cell, "style", COLOURS.get(cell, "")))
@@ -69,7 +69,7 @@ def show_findings(page: Path, answers: Rows, trust: Rows = ()) -> None:
     print(f"Report: {page}")
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: Run) -> None:
     """The top of the run's page, after the table that its command is for."""
     from rlshap.report import summary
     from rlshap.report.trust import trust
@@ -84,11 +84,11 @@ def show_run(run: "Run") -> None:
     show_findings(run.folder / "report.html", summary.first_screen(run), rows)
 
 
-def show_checks(checks: "Dataset") -> None:
+def show_checks(checks: Dataset) -> None:
     _print(list(checks.to_dataframe()[["status", "detail"]].itertuples()))
 
 
-def show_forecast(forecast: "Forecast") -> None:
+def show_forecast(forecast: Forecast) -> None:
     rows = [[name, cost.work, duration(cost.seconds) if cost.seconds else ""] for name, cost in forecast.costs.items()]
     _print(rows, header=["Study", "Work", "Time"])
     seconds = sum(cost.seconds for cost in forecast.costs.values())

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import loky
@@ -34,7 +34,6 @@ WORTH_STARTING_WORKERS = 1.5
 WORTH_RUNNING_WORKERS = 0.1
 MOST_EARLY_WORKERS = 4  # with this process, as many as the smallest report has figures
 
-Task = TypeVar("Task")
 Finished = Iterator[tuple[int, Arrays]]
 """The index and the result of each task, in the order in which they finish."""
 
@@ -57,7 +56,7 @@ class _PoolState:
 _pool = _PoolState()
 
 
-def run_tasks(
+def run_tasks[Task](
     work: Callable[[Task], Arrays],
     tasks: Sequence[Task],
     *,
@@ -105,7 +104,7 @@ def run_tasks(
     return [results[index] for index in range(len(tasks))]
 
 
-def _on_this_machine(
+def _on_this_machine[Task](
     work: Callable[[Task], Arrays], pending: dict[int, Task], expected_seconds: float, cleanup: ExitStack
 ) -> Finished:
     """Run tasks in this process until those that are left repay workers."""
@@ -176,7 +175,7 @@ def _pool_in_use(n_workers: int, cleanup: ExitStack) -> Any:
     return pool
 
 
-def _in_workers(packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> Finished:
+def _in_workers[Task](packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> Finished:
     n_workers = resources().cores
     with safe_child_processes():
         pool = _pool_in_use(n_workers, cleanup)
@@ -191,7 +190,7 @@ def _in_workers(packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> 
         raise _worker_died(list(pending.values())[:n_workers]) from error
 
 
-def _beside_workers(
+def _beside_workers[Task](
     work: Callable[[Task], Arrays], packed: bytes, pending: dict[int, Task], cleanup: ExitStack, *, is_patient: bool
 ) -> Finished:
     """This process and the running workers each take the next task when they are free.
@@ -220,8 +219,8 @@ def _beside_workers(
         yield index, future.result() if has_result else work(pending[index])
 
 
-def _on_cluster(
-    work: Callable[[Task], Arrays], pending: dict[int, Task], client: "Client", cleanup: ExitStack
+def _on_cluster[Task](
+    work: Callable[[Task], Arrays], pending: dict[int, Task], client: Client, cleanup: ExitStack
 ) -> Finished:
     import distributed
 

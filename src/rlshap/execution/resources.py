@@ -1,5 +1,7 @@
 """Where work is done: the workers, cluster, device and store that `compute` sets."""
 
+from __future__ import annotations  # so that inspect.signature works without the imports for type checking
+
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -20,8 +22,6 @@ if TYPE_CHECKING:
 THREAD_PREFIX = "rlshap"
 
 Arrays = dict[str, np.ndarray]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """A function like the built-in `map`, which may use several threads."""
 
@@ -36,7 +36,7 @@ class Store(Protocol):
 @dataclass(frozen=True)
 class Resources:
     workers: int | None = None
-    cluster: "Client | None" = None
+    cluster: Client | None = None
     device: str | None = None
     progress: bool = True
     step_timeout: float = 60
@@ -75,7 +75,7 @@ def using(**changes: Any) -> Iterator[None]:
 def compute(
     *,
     workers: int | None = None,
-    cluster: "Client | str | None" = None,
+    cluster: Client | str | None = None,
     device: str | None = None,
     progress: bool | None = None,
     step_timeout: float | None = None,
@@ -107,14 +107,14 @@ def compute(
             yield
 
 
-def _connect(address: str) -> "Client":
+def _connect(address: str) -> Client:
     try:
         return require("distributed", "cluster").Client(address, timeout=15)
     except (OSError, ValueError) as error:
         raise RlshapError(f"No Dask scheduler answers at {address} ({error}). Check the address.") from error
 
 
-def thread_map(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+def thread_map[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
     """`map` on one thread per core. Within such a thread it is the plain `map`, so calls can be nested."""
     nested = threading.current_thread().name.startswith(THREAD_PREFIX)
     if len(items) < 2 or nested or resources().cores == 1:

@@ -51,9 +51,7 @@ class Background:
         return rows
 
     @classmethod
-    def uniform(
-        cls, rows: np.ndarray, mixture: Mixture | None = None, outputs: np.ndarray | None = None
-    ) -> "Background":
+    def uniform(cls, rows: np.ndarray, mixture: Mixture | None = None, outputs: np.ndarray | None = None) -> Background:
         return cls(rows, np.full(len(rows), 1 / len(rows)), mixture, outputs)
 
 

@@ -106,7 +106,7 @@ class Question:
         ends = np.array([end(0) for rows in (self.pool.rows, self.steps.rows) for end in (rows.min, rows.max)])
         return self.groups.all_inputs((ends == ends[0]).all(0))
 
-    def of_function(self, function: Function, output_names: tuple[str, ...]) -> "Question":
+    def of_function(self, function: Function, output_names: tuple[str, ...]) -> Question:
         """The same question about other outputs. `function` takes the rows that the target's does."""
         probes = mixed_rows(
             self.all_inputs,

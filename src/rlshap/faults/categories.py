@@ -26,7 +26,7 @@ class Categories:
     one_hot: list[np.ndarray]
 
     @classmethod
-    def find(cls, layout: Layout, rows: np.ndarray) -> "Categories":
+    def find(cls, layout: Layout, rows: np.ndarray) -> Categories:
         unbounded = [(np.full(part.size, -np.inf), np.full(part.size, np.inf)) for part in layout.parts]
         bounds = [part.bounds or default for part, default in zip(layout.parts, unbounded, strict=True)]
         low, high = (np.concatenate(side).astype(float) for side in zip(*bounds, strict=True))
@@ -41,7 +41,7 @@ class Categories:
         blocks = [np.arange(block.start, block.stop) for block in one_hot_blocks(rows, least_width=3)]
         return cls(integers, low[integers], high[integers], levels, blocks)
 
-    def among(self, inputs: np.ndarray) -> "Categories | None":
+    def among(self, inputs: np.ndarray) -> Categories | None:
         """Those that concern the inputs with a true entry, or None if all of these are continuous."""
         chosen = inputs[self.integers]
         levels = {column: values for column, values in self.levels.items() if inputs[column]}

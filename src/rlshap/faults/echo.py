@@ -25,7 +25,7 @@ class Echo:
     scales: np.ndarray
 
     @classmethod
-    def find(cls, layout: Layout, groups: Groups, rows: np.ndarray, taken: np.ndarray) -> "Echo | None":
+    def find(cls, layout: Layout, groups: Groups, rows: np.ndarray, taken: np.ndarray) -> Echo | None:
         """Both the name and the data must show it, because a sensor may also measure what an actuator really did.
 
         `rows` are consecutive observations of one episode, and `taken` has the action for each.

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from rlshap.spaces.layout import Layout
 
 ALL_ACTIONS = "actions"
 
-Faults: TypeAlias = Fault | Sequence[Fault]
+type Faults = Fault | Sequence[Fault]
 """A fault, or several that act in order."""
 
 

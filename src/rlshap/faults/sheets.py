@@ -15,7 +15,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 
@@ -45,7 +45,7 @@ OTHER_SPELLINGS = {"quantize": "quantise", "quantisation": "quantise", "quantiza
 SECONDS_PER_UNIT = {"ms": 1e-3, "s": 1.0}
 EXAMPLE = "A sheet has one entry per sensor, such as 'gyro: {noise: 0.2, delay: 1}'."
 
-SheetLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Any]"
+type SheetLike = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def fault_name(text: str) -> str:

@@ -20,7 +20,7 @@ class Stack:
     newer: np.ndarray
 
     @classmethod
-    def of(cls, layout: Layout) -> "Stack | None":
+    def of(cls, layout: Layout) -> Stack | None:
         if layout.sensors is None or layout.ages is None:
             return None
         readings = list(zip(layout.sensors, layout.ages, strict=True))

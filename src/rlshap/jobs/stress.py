@@ -24,7 +24,7 @@ def stress(
     agent: Any,
     *,
     out: str | os.PathLike[str],
-    sheet: "SheetLike | None" = None,
+    sheet: SheetLike | None = None,
     videos: bool = False,
     skip: Collection[str] = (),
     workers: int | None = None,
@@ -58,7 +58,7 @@ def stress(
 def stress_request(
     agent: Any,
     out: str | os.PathLike[str],
-    sheet: "SheetLike | None",
+    sheet: SheetLike | None,
     videos: bool,
     skip: Collection[str],
     *,

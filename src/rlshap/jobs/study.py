@@ -1,5 +1,7 @@
 """How a study is declared for jobs: what it needs, how it is run, and what it costs."""
 
+from __future__ import annotations  # so that inspect.signature works without the imports for type checking
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -93,5 +95,5 @@ class Study:
     """Is asked once the earlier studies have run. A study that is not needed is left out without a remark."""
     check: Callable[[Job], None] = lambda job: None
     """Raises an error if its settings do not fit the agent. It is called before any folder is made."""
-    cost: "Callable[[Job, Speeds], Cost] | None" = None
+    cost: Callable[[Job, Speeds], Cost] | None = None
     """A study without one is taken to be instant."""

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from annotationlib import Format
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -74,7 +75,8 @@ def track(
         importance first reaches half of its peak, and at which it falls below that for good, or NaN.
         `runs_differ(feature)` compares the runs' last checkpoints. A run has NaN at steps that only others have.
     """
-    if unknown := sorted(loading.keys() - inspect.signature(load_agent).parameters.keys()):
+    known = inspect.signature(load_agent, annotation_format=Format.FORWARDREF).parameters
+    if unknown := sorted(loading.keys() - known.keys()):
         raise RlshapError(f"Neither track nor load_agent has an option {unknown[0]!r}. Check its spelling.")
     settings = TrackSettings(
         states, episodes, n_states, tolerance, blind_episodes, loaded_groups(groups), target, seed, stochastic

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from rlshap.errors import RlshapError
 from rlshap.execution.imports import IMPORT_PATH, import_object
@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import gymnasium as gym
     from stable_baselines3.common.vec_env import VecNormalize
 
-EnvLike: TypeAlias = "str | Callable[..., gym.Env | gym.vector.VectorEnv] | gym.vector.VectorEnv | Environment"
-StatisticsLike: TypeAlias = "str | os.PathLike[str] | VecNormalize | Literal[False]"
+type EnvLike = str | Callable[..., gym.Env | gym.vector.VectorEnv] | gym.vector.VectorEnv | Environment
+type StatisticsLike = str | os.PathLike[str] | VecNormalize | Literal[False]
 OutputChoice = int | str | slice
 
 
@@ -25,11 +25,11 @@ class LoadOptions:
     """The options of `load_agent` that a loader acts on. `name` is what the agent will be called."""
 
     name: str
-    env: "EnvLike | None" = None
+    env: EnvLike | None = None
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
     wrappers: tuple[Any, ...] = ()
     observation_key: str | None = None
-    vecnormalize: "StatisticsLike | None" = None
+    vecnormalize: StatisticsLike | None = None
     activation: str | None = None
     frames: int | None = None
     output: OutputChoice | None = None

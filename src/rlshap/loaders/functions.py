@@ -1,6 +1,7 @@
 """Policies that are plain Python functions of NumPy arrays."""
 
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +27,7 @@ class FunctionLoader(Loader):
         return callable(source) and not inspect.isclass(source) and not isinstance(source, Path)
 
     def load(self, source: Callable[..., Any], options: LoadOptions) -> Agent | UnboundAgent:
-        if inspect.isfunction(source) and not inspect.signature(source).parameters:
+        if inspect.isfunction(source) and not inspect.signature(source, annotation_format=Format.FORWARDREF).parameters:
             raise RlshapError(f"{options.name} takes no observation, like a factory. Give the policy that it returns.")
         return bare_agent(FunctionPolicy(source), options)
 

@@ -59,7 +59,7 @@ class ModulePolicy(BarePolicy):
         return weights or super().identity(function, probe)
 
 
-def _raw_policy(adapter: "Adapter", dtype: type[np.floating], probe: np.ndarray) -> RawPolicy:
+def _raw_policy(adapter: Adapter, dtype: type[np.floating], probe: np.ndarray) -> RawPolicy:
     with policy_errors(probe), torch.no_grad():
         shape, remainder = adapter.output_shape(torch.from_numpy(probe.astype(dtype)))
     function = TorchFunction(adapter, dtype)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from rlshap.agent import Agent
 from rlshap.errors import RlshapError
@@ -16,7 +16,7 @@ from rlshap.spaces.matrices import named_matrix
 from rlshap.spaces.names import Names, checked_names, is_renaming, some_names, split_names
 from rlshap.spaces.terms import DeclaredTerms, describe_terms, parse_terms, with_terms
 
-LayoutLike: TypeAlias = "Mapping[str, Any] | str | os.PathLike[str]"
+type LayoutLike = Mapping[str, Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Naming:
     row_names: Names | None
     column_names: Names | None
     action_names: Names | None
-    layout: "LayoutLike | None"
+    layout: LayoutLike | None
     stacking: Stacking
     file: Path | None
 

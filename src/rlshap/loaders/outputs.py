@@ -22,7 +22,7 @@ class Selection:
     columns: slice | None = None
 
     @classmethod
-    def parse(cls, output: OutputChoice | None) -> "Selection":
+    def parse(cls, output: OutputChoice | None) -> Selection:
         """From a value such as 0, "mean", "0:3", slice(0, 3) or "mean,0:3"."""
         if isinstance(output, slice):
             return cls(columns=output)
@@ -54,7 +54,7 @@ class Selection:
     def pick(self, result: Any) -> Any:
         return result[self.key(result)] if isinstance(result, tuple | Mapping) else result
 
-    def remainder(self, result: Any) -> "Selection":
+    def remainder(self, result: Any) -> Selection:
         """What is left to select within `pick(result)`."""
         if isinstance(result, tuple | Mapping) and (len(result) > 1 or isinstance(self.item, str)):
             return Selection(columns=self.columns)

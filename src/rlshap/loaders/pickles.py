@@ -24,12 +24,12 @@ class Stub:
     args: tuple[Any, ...] = ()
     state: Any = None
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> "Stub":
+    def __new__(cls, *args: Any, **kwargs: Any) -> Stub:
         self = super().__new__(cls)
         self.args = args
         return self
 
-    def __call__(self, *args: Any, **kwargs: Any) -> "Stub":
+    def __call__(self, *args: Any, **kwargs: Any) -> Stub:
         return self
 
     def __setstate__(self, state: Any) -> None:

@@ -33,7 +33,7 @@ class Log:
     times: np.ndarray | None = None
     lines: np.ndarray | None = None  # of its file
 
-    def reversed(self) -> "Log":
+    def reversed(self) -> Log:
         arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **{name: array[::-1].copy() for name, array in arrays.items()})
 
@@ -65,7 +65,7 @@ def _per_action(given: Any, name: str, n_actions: int) -> np.ndarray:
         values = np.array(given.split(",") if isinstance(given, str) else given, float)
         if np.isfinite(values).all():
             return np.broadcast_to(values, n_actions).copy()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise RlshapError(f"{name} is {given!r}. Give one number, or one for each of the {counted(n_actions, 'action')}.")
 

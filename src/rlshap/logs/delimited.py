@@ -79,7 +79,7 @@ def _refuse_points_of_thousands(cells: Cells, path: Path) -> None:
 def _explained_errors(path: Path, encoding: str) -> Iterator[None]:
     try:
         codecs.lookup(encoding)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         raise RlshapError(f"The encoding {encoding!r} is not known. Give one such as cp1252 or utf-16.") from None
     try:
         yield

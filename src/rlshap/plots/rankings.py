@@ -54,7 +54,7 @@ def importance(ranking: xr.Dataset, *, top: int = TOP, ax: Axes | None = None) -
     errors = whiskers(shown, "importance", "low", "high")
     ax.barh(range(len(names)), shown["importance"], xerr=errors, color=BLUE, **BARS)
     _mark_constant(ax, shown)
-    ranks = map(rank_span, shown["best_rank"].values, shown["worst_rank"].values)
+    ranks = map(rank_span, shown["best_rank"].values, shown["worst_rank"].values, strict=True)
     constant = flagged(shown, "constant")
     column = ["rank", *("" if name in constant else rank for name, rank in zip(names, ranks, strict=True))]
     for row, text in enumerate(column, start=-1):

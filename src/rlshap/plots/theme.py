@@ -2,10 +2,11 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import matplotlib
@@ -70,23 +71,22 @@ SMALL_SPACING = {
     "legend.borderaxespad": 0.1,
 }
 
-Grid = Axes | Sequence[Axes] | np.ndarray | None
+type Grid = Axes | Sequence[Axes] | np.ndarray | None
 """The user's own axes for a figure of several panels."""
 Selection = str | int | Sequence[str | int] | None
 """Names or positions along one dimension."""
-Drawing = TypeVar("Drawing", bound=Callable[..., Any])
 _detached: ContextVar[bool] = ContextVar("figures are made without pyplot", default=False)
 _tables: WeakKeyDictionary[Any, xr.Dataset | pd.DataFrame] = WeakKeyDictionary()
 
 
-def themed(maker: str | None = None) -> Callable[[Drawing], Drawing]:
+def themed[Drawing: Callable[..., Any]](maker: str | None = None) -> Callable[[Drawing], Drawing]:
     """Draw in the theme. The first argument must be a result of `rlshap.<maker>`.
 
     This adds the option `size`, and lowers the default of `top` to the rows that fit.
     """
 
     def decorate(draw: Any) -> Any:
-        signature = inspect.signature(draw)
+        signature = inspect.signature(draw, annotation_format=Format.FORWARDREF)
         usual_top = getattr(signature.parameters.get("top"), "default", None)  # None if each row is a panel
 
         @functools.wraps(draw)

@@ -21,7 +21,7 @@ class Link(str):
     is_film: bool
 
     @classmethod
-    def to(cls, text: str, href: str, *, is_film: bool = False) -> "Link":
+    def to(cls, text: str, href: str, *, is_film: bool = False) -> Link:
         link = cls(text)
         link.href = href
         link.is_film = is_film

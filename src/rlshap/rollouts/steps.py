@@ -36,7 +36,7 @@ class Steps:
     foreign_header: tuple[str, ...] | None = None  # the columns' names, if they are not the agent's
     logged_actions: np.ndarray | None = None
     header: tuple[str, ...] | None = None  # the data's own names for the inputs, in the agent's order
-    action_columns: "ActionColumns | None" = None
+    action_columns: ActionColumns | None = None
     segment: np.ndarray | None = None  # the label of each step's run of steps, which a gap in time or an episode ends
     row: np.ndarray | None = None  # each step's row in its log
     timestamp: np.ndarray | None = None
@@ -87,7 +87,7 @@ class Steps:
         """Such as "row 812 (14:30:20)", for a message."""
         return place_text(self.row_numbers[index], None if self.timestamp is None else self.timestamp[index])
 
-    def take(self, chosen: np.ndarray) -> "Steps":
+    def take(self, chosen: np.ndarray) -> Steps:
         """Only these steps."""
         per_step: dict[str, Any] = {name: getattr(self, name) for name in PER_STEP} | {"time": self.step_numbers}
         return replace(self, **{name: values[chosen] for name, values in per_step.items() if values is not None})

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import loky
 import numpy as np
@@ -30,8 +30,6 @@ SLOWDOWN = 4
 HELD_SECONDS = 1.5  # for which the last picture stays
 THUMBNAIL_PIXELS = 200
 NO_WINDOWS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
-
-Result = TypeVar("Result")
 
 
 class NoRenderer(RlshapError):
@@ -63,7 +61,7 @@ def still_frames(
     return _in_rendering_process(_still_frames, runner_for(agent, policy), task, steps, size)
 
 
-def _in_rendering_process(work: Callable[..., Result], runner: Runner, *arguments: Any) -> Result:
+def _in_rendering_process[Result](work: Callable[..., Result], runner: Runner, *arguments: Any) -> Result:
     """A process picks its OpenGL back end once, and a broken one can crash it. So each is tried in a new process."""
     check_filmable(runner.env)
     headless = sys.platform == "linux" and not os.environ.get("DISPLAY") and not os.environ.get("MUJOCO_GL")

@@ -44,7 +44,7 @@ def write_bytes(path: Path, data: bytes | memoryview) -> None:
         scratch.write_bytes(data)
 
 
-def write_csv(path: Path, table: "pd.DataFrame", digits: int = 7) -> None:
+def write_csv(path: Path, table: pd.DataFrame, digits: int = 7) -> None:
     """A table for spreadsheets, in which text that looks like a formula stays text."""
 
     def as_text(cell: object) -> object:

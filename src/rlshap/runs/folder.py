@@ -69,7 +69,7 @@ class Run(Mapping[str, xr.Dataset]):
         try:
             answers = json.loads((self.folder / ANSWERS).read_bytes())
             items = [f"<dt>{html.escape(question)}</dt><dd>{html.escape(text)}</dd>" for question, text in answers]
-        except (OSError, ValueError, TypeError, AttributeError):
+        except OSError, ValueError, TypeError, AttributeError:
             return None
         # Without these classes, a notebook would read the text between two dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore"><dl>{"".join(items)}</dl>{html.escape(repr(self))}</div>'

@@ -50,18 +50,18 @@ class Function(ABC):
         """Whether `pruned` can give a cheaper function."""
         return False
 
-    def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> "Function":
+    def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         """A cheaper function that has the same outputs on the rows `probes`."""
         return self
 
-    def shuffled(self, rng: np.random.Generator) -> "Function | None":
+    def shuffled(self, rng: np.random.Generator) -> Function | None:
         """The same network with the weights of each layer shuffled, or None if its weights are not known."""
         return None
 
     def tune(self, rows: np.ndarray) -> None:  # noqa: B027
         """Prepare a faster forward pass, and keep it only if it agrees with the original on these rows."""
 
-    def on_gpu(self, device: "torch.device") -> TensorFunction | None:
+    def on_gpu(self, device: torch.device) -> TensorFunction | None:
         """The same function on tensors of this device, or None if it runs on the CPU only."""
         return None
 
@@ -169,7 +169,7 @@ class Postprocessed(FunctionWrapper):
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return self.step(self.inner(rows))
 
-    def on_gpu(self, device: "torch.device") -> TensorFunction | None:
+    def on_gpu(self, device: torch.device) -> TensorFunction | None:
         inner = self.inner.on_gpu(device)
         if inner is None:
             return None

@@ -76,7 +76,7 @@ class GraphFunction(Function):
         return int(np.clip(CACHED_ACTIVATIONS // self._work.largest_output, LEAST_BATCH_SIZE, super().batch_size))
 
     @cached_property
-    def _work(self) -> "Work | None":
+    def _work(self) -> Work | None:
         """None for a few inputs and no convolution, where the layers are taken to be plain ones."""
         if math.prod(self.shape) < LEAST_INPUTS_FOR_COUNTING and not _has_operator(self.model, "Conv"):
             return None
@@ -118,7 +118,7 @@ class GraphFunction(Function):
         return GraphFunction(model, self.shape) if model else self
 
     @cached_property
-    def _pruner(self) -> "Pruner":
+    def _pruner(self) -> Pruner:
         from rlshap.runtime.pruning import Pruner
 
         return Pruner(self.model, open_session)

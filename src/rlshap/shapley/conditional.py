@@ -47,7 +47,7 @@ class Conditioning(NamedTuple):
     """(query, component): the logarithm of the component's weight times its density at x_S = 0."""
 
     @classmethod
-    def joined(cls, parts: Sequence["Conditioning"]) -> "Conditioning":
+    def joined(cls, parts: Sequence[Conditioning]) -> Conditioning:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -68,7 +68,7 @@ class Mixture:
     covariances: np.ndarray
 
     @classmethod
-    def fit(cls, rows: np.ndarray, discrete: np.ndarray, seed: int) -> "Mixture":
+    def fit(cls, rows: np.ndarray, discrete: np.ndarray, seed: int) -> Mixture:
         if reason := why_no_mixture(*rows.shape):
             raise RlshapError(f"{reason} Use marginal removal, or collect more episodes.")
         centre = rows.mean(0, dtype=float)
@@ -83,7 +83,7 @@ class Mixture:
         covariances = np.array([_covariance(points[own]) for own in members])
         return cls(rows[source], source, np.r_[0, sizes.cumsum()], discrete, centre, std, sizes, means, covariances)
 
-    def refitted(self, kept: np.ndarray) -> "Mixture":
+    def refitted(self, kept: np.ndarray) -> Mixture:
         """The mixture as it would be with only the rows that `kept` marks, for a jackknife.
 
         All rows stay, and are moved to have their component's new mean and covariance. The same query thus gives
@@ -91,7 +91,7 @@ class Mixture:
         """
         points = (self.rows - self.centre) / self.std
         weights, means, covariances = self.weights.astype(float), self.means.copy(), self.covariances.copy()
-        for k, own in enumerate(map(slice, self.starts[:-1], self.starts[1:])):
+        for k, own in enumerate(map(slice, self.starts[:-1], self.starts[1:], strict=True)):
             remaining = points[own][kept[own]]
             weights[k] = max(len(remaining), 0.5)
             if len(remaining) > points.shape[1]:

@@ -26,16 +26,16 @@ class Estimate:
     errors: Tensor
 
     @classmethod
-    def without_error(cls, values: Tensor) -> "Estimate":
+    def without_error(cls, values: Tensor) -> Estimate:
         return cls(values, values.new_zeros((len(values), 0, *values.shape[1:])))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Estimate"]) -> "Estimate":
+    def concatenate(cls, parts: Sequence[Estimate]) -> Estimate:
         """Join estimates for different states."""
         return cls(torch.cat([part.values for part in parts]), torch.cat([part.errors for part in parts]))
 
     @classmethod
-    def weighted_sum(cls, weights: Sequence[float], parts: Sequence["Estimate"]) -> "Estimate":
+    def weighted_sum(cls, weights: Sequence[float], parts: Sequence[Estimate]) -> Estimate:
         """Of independent estimates. Their replicates are kept side by side, because an exact one has none."""
         weighted = list(zip(weights, parts, strict=True))
         values = torch.stack([weight * part.values.double() for weight, part in weighted]).sum(0)
@@ -54,16 +54,16 @@ class Estimate:
     def is_finite(self) -> bool:
         return bool(self.values.isfinite().all() and self.errors.isfinite().all())
 
-    def of_states(self, states: np.ndarray) -> "Estimate":
+    def of_states(self, states: np.ndarray) -> Estimate:
         return Estimate(self.values[states], self.errors[states])
 
-    def combine_states(self, linear_map: Callable[[Tensor], Tensor]) -> "Estimate":
+    def combine_states(self, linear_map: Callable[[Tensor], Tensor]) -> Estimate:
         """Apply a linear map from (state, anything) to (new state, the same) to the values and to the errors."""
         values = linear_map(self.values.flatten(1)).unflatten(1, self.values.shape[1:])
         errors = linear_map(self.errors.flatten(1)).unflatten(1, self.errors.shape[1:])
         return Estimate(values, errors)
 
-    def adding_up_to(self, totals: Tensor) -> "Estimate":
+    def adding_up_to(self, totals: Tensor) -> Estimate:
         """Give every player an equal share of what the values lack of `totals` (state, output)."""
         values = self.values.double()
         shortfall = totals.double() - values.sum(1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,8 @@ from rlshap.shapley.games import Game
 
 GPU_QUERIES_PER_TASK = 2**23
 
-Result = TypeVar("Result")
 
-
-class Job(NamedTuple, Generic[Result]):
+class Job[Result](NamedTuple):
     """`evaluate` is to be called on `states`, a chunk at a time."""
 
     evaluate: Callable[[np.ndarray], Result]
@@ -35,7 +33,7 @@ class Scheduler:
     def expect(self, further_queries: float) -> None:
         self.queries_expected = self.queries_done + further_queries
 
-    def run(self, jobs: Sequence[Job[Result]], game: Game) -> Iterator[list[Result]]:
+    def run[Result](self, jobs: Sequence[Job[Result]], game: Game) -> Iterator[list[Result]]:
         """For each job, yield the results of its chunks of states, in order.
 
         The chunks depend on the device, but never on the number of threads. So neither do the results.

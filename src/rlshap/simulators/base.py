@@ -105,11 +105,11 @@ class Environment(ABC):
     def open(self, n_slots: int, *, render: bool = False) -> Simulator:
         """A new simulator with the slots 0 to `n_slots` − 1. Pictures will be asked for if `render` is set."""
 
-    def inside(self, wrapper: Callable[..., Any]) -> "Environment":
+    def inside(self, wrapper: Callable[..., Any]) -> Environment:
         """This environment inside one more wrapper."""
         raise RlshapError(f"{self.label} takes no wrappers. Leave them out.")
 
-    def reading(self, key: str) -> "Environment":
+    def reading(self, key: str) -> Environment:
         """This environment with one entry of its Dict observation as the whole observation."""
         raise RlshapError(f"{self.label} takes no observation_key. Leave it out.")
 

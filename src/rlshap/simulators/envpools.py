@@ -29,7 +29,7 @@ class EnvPoolEnvironment(Environment):
         name = with_arguments(PREFIX + self.task, self.kwargs)
         return name if self.key is None else f"{name} with the observation {self.key}"
 
-    def reading(self, key: str) -> "EnvPoolEnvironment":
+    def reading(self, key: str) -> EnvPoolEnvironment:
         return replace(self, key=key)
 
     def _made(self, maker: str, **arguments: Any) -> Any:

@@ -62,15 +62,15 @@ class GymEnvironment(Environment):
             return self.source
         return None
 
-    def wrapped(self, wrapper: Callable[..., gym.Env], **options: Any) -> "GymEnvironment":
+    def wrapped(self, wrapper: Callable[..., gym.Env], **options: Any) -> GymEnvironment:
         return replace(self, wrappers=(*self.wrappers, Wrapper(wrapper, options)))
 
-    def inside(self, wrapper: Callable[..., Any]) -> "GymEnvironment":
+    def inside(self, wrapper: Callable[..., Any]) -> GymEnvironment:
         return replace(
             self.wrapped(wrapper), added=(*self.added, f"inside {getattr(wrapper, '__name__', 'a wrapper')}")
         )
 
-    def reading(self, key: str) -> "GymEnvironment":
+    def reading(self, key: str) -> GymEnvironment:
         return replace(self.wrapped(OneKey, key=key), added=(*self.added, f"with the observation {key}"))
 
     def __reduce__(self) -> tuple[Any, ...]:

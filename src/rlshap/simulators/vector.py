@@ -79,7 +79,7 @@ class VectorEnvironment(Environment):
     def slots(self) -> int:  # type: ignore[override]
         return int(_attribute(self.envs, "num_envs"))
 
-    def inside(self, wrapper: Callable[..., Any]) -> "VectorEnvironment":
+    def inside(self, wrapper: Callable[..., Any]) -> VectorEnvironment:
         name = getattr(wrapper, "__name__", "a wrapper")
         try:
             return replace(self, envs=wrapper(self.envs), name=f"{self.name} inside {name}")
@@ -89,7 +89,7 @@ class VectorEnvironment(Environment):
                 "wrappers, or wrap each environment in the factory."
             ) from error
 
-    def reading(self, key: str) -> "VectorEnvironment":
+    def reading(self, key: str) -> VectorEnvironment:
         return replace(self, key=key)
 
     @property

@@ -29,7 +29,7 @@ class Actions:
     sizes: tuple[int, ...] = ()
 
     @classmethod
-    def of_space(cls, space: "Space") -> "Actions":
+    def of_space(cls, space: Space) -> Actions:
         from gymnasium import spaces
 
         shape = tuple(space.shape or ())
@@ -44,11 +44,11 @@ class Actions:
         raise RlshapError(f"{type(space).__name__} actions are not supported. Wrap them into a Box or a MultiDiscrete.")
 
     @classmethod
-    def _choices(cls, kind: ActionKind, shape: tuple[int, ...], sizes: np.ndarray, start: np.ndarray) -> "Actions":
+    def _choices(cls, kind: ActionKind, shape: tuple[int, ...], sizes: np.ndarray, start: np.ndarray) -> Actions:
         return cls(kind, shape, start, start + sizes - 1, tuple(sizes.tolist()))
 
     @classmethod
-    def branches(cls, sizes: Sequence[int]) -> "Actions":
+    def branches(cls, sizes: Sequence[int]) -> Actions:
         """One discrete action for each size."""
         for size in sizes or [0]:
             check_count("discrete", size, 2)
@@ -57,14 +57,14 @@ class Actions:
         return cls._choices("multidiscrete", (len(sizes),), np.array(sizes), np.zeros(len(sizes), int))
 
     @classmethod
-    def bounded(cls, low: np.ndarray, high: np.ndarray) -> "Actions":
+    def bounded(cls, low: np.ndarray, high: np.ndarray) -> Actions:
         return cls("continuous", (len(low),), low, high)
 
     @classmethod
-    def unbounded(cls, count: int) -> "Actions":
+    def unbounded(cls, count: int) -> Actions:
         return cls("continuous", (count,), np.full(count, -np.inf), np.full(count, np.inf))
 
-    def counted_from_zero(self) -> "Actions":
+    def counted_from_zero(self) -> Actions:
         """The same choices, numbered from zero whatever the space's `start` says."""
         return replace(self, low=np.zeros_like(self.low), high=self.high - self.low) if self.sizes else self
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ RULES = ("auto", "none", "onehot", "key", "sensor", "term", "joint", *regions.RU
 
 Members = str | int | slice | Sequence[str | int]
 """Some inputs or features, by name or by index."""
-GroupsLike: TypeAlias = "Groups | str | Path | Mapping[str, Members] | Sequence[Any] | np.ndarray | None"
+type GroupsLike = Groups | str | Path | Mapping[str, Members] | Sequence[Any] | np.ndarray | None
 """What `groups=` takes: a rule, a mapping from names to inputs, lists of inputs, one label per input or
 per pixel, or a file of such labels."""
 

@@ -126,18 +126,18 @@ class Layout:
     matrix_names: tuple[tuple[str, ...], tuple[str, ...]] | None = None  # of the rows and columns of its one matrix
 
     @classmethod
-    def of(cls, parts: Sequence[Part]) -> "Layout":
+    def of(cls, parts: Sequence[Part]) -> Layout:
         width = sum(part.size for part in parts)
         if width > MOST_INPUTS:
             raise RlshapError(f"The observation has {width:,} entries; the limit is {MOST_INPUTS:,}. Shrink it.")
         return cls(tuple(parts), tuple(name for part in parts for name in part.names()))
 
     @classmethod
-    def of_space(cls, space: "Space") -> "Layout":
+    def of_space(cls, space: Space) -> Layout:
         return cls.of(list(parts_of(space)))
 
     @classmethod
-    def of_batch(cls, batch: Observation) -> "Layout":
+    def of_batch(cls, batch: Observation) -> Layout:
         """The layout that a batch of observations shows by itself."""
         if isinstance(batch, Mapping):
             return cls.of([_part_of_batch((key,), values) for key, values in batch.items()])
@@ -248,7 +248,7 @@ class Layout:
         pieces = self.pieces(row[None])
         return self.nest([part.cast(piece)[0] for part, piece in zip(self.parts, pieces, strict=True)])
 
-    def renamed(self, names: Names | Mapping[str, str]) -> "Layout":
+    def renamed(self, names: Names | Mapping[str, str]) -> Layout:
         """With one name per input, or with some names changed by a mapping or by entries "old=new"."""
         if isinstance(names, Mapping):
             new_names = self._mapped_names(names)
@@ -260,7 +260,7 @@ class Layout:
             new_names = split_names(names)
         return self.with_names(new_names)
 
-    def with_names(self, names: Sequence[str]) -> "Layout":
+    def with_names(self, names: Sequence[str]) -> Layout:
         """With exactly these names, in this order."""
         return replace(self, names=checked_names(names, self.width, "feature"), named=True)
 
@@ -305,7 +305,7 @@ def _part_of_batch(path: KeyPath, batch: Any) -> Part:
     return Part(path, shape, np.dtype(np.uint8) if is_image else None)
 
 
-def parts_of(space: "Space", path: KeyPath = ()) -> Iterator[Part]:
+def parts_of(space: Space, path: KeyPath = ()) -> Iterator[Part]:
     from gymnasium import spaces
 
     if isinstance(space, spaces.Dict):

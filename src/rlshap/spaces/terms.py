@@ -25,7 +25,7 @@ class DeclaredTerms:
     source: str = ""
 
     @classmethod
-    def of_environment(cls, entries: Mapping[str, Any] | None) -> "DeclaredTerms | None":
+    def of_environment(cls, entries: Mapping[str, Any] | None) -> DeclaredTerms | None:
         return None if entries is None else cls(entries, source="the environment")
 
 

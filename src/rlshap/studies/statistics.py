@@ -17,7 +17,7 @@ class Interval(NamedTuple):
     high: np.ndarray
 
     @classmethod
-    def of(cls, estimate: float, low: float, high: float) -> "Interval":
+    def of(cls, estimate: float, low: float, high: float) -> Interval:
         return cls(np.array(estimate), np.array(low), np.array(high))
 
     def as_variables(self, name: str, dims: str | tuple[str, ...] = ()) -> dict[str, tuple]:

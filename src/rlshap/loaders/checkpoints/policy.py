@@ -39,7 +39,7 @@ SIGNS = {
 }
 
 
-def checkpoint_policy(path: Path, options: LoadOptions) -> "CheckpointPolicy":
+def checkpoint_policy(path: Path, options: LoadOptions) -> CheckpointPolicy:
     saved = read_torch_file(path)
     for library in (rsl_rl, rl_games, skrl):
         if isinstance(saved, Mapping) and library.recognises(saved):

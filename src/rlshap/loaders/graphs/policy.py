@@ -84,7 +84,7 @@ class OnnxPolicy(BarePolicy):
             return self._ml_agents_policy(compiler, request.selection)._replace(context=context)
         return self._plain_policy(compiler, request.selection)._replace(context=context)
 
-    def _plain_policy(self, compiler: "_Compiler", selection: Selection) -> RawPolicy:
+    def _plain_policy(self, compiler: _Compiler, selection: Selection) -> RawPolicy:
         names = list(self.ports.outputs) if selection.item is not None else likely_actions(self.ports.outputs)
         samples = {name: compiler.sample(name) for name in names}
         are_logits = all("logit" in name.casefold() and sample.ndim == 2 for name, sample in samples.items())
@@ -97,7 +97,7 @@ class OnnxPolicy(BarePolicy):
             compiler.function(compiler.outputs([name])), samples[name].shape[1:], selection.remainder(samples)
         )
 
-    def _ml_agents_policy(self, compiler: "_Compiler", selection: Selection) -> RawPolicy:
+    def _ml_agents_policy(self, compiler: _Compiler, selection: Selection) -> RawPolicy:
         """A hybrid has no single action space here. Its outputs are its continuous actions and then its logits."""
         heads = ml_agents.deterministic_heads(self.model.graph, selection.item, self.path.name)
         n_continuous = sum(compiler.sample(name).shape[1] for name in heads.continuous)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from annotationlib import Format
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,7 +32,8 @@ def _memory_arguments(module: nn.Module) -> int:
         schema = getattr(getattr(module, "forward", None), "schema", None)
         arguments = [(item.name, item.has_default_value()) for item in (schema.arguments[2:] if schema else [])]
     else:
-        parameters = list(inspect.signature(module.forward).parameters.values())[1:]
+        signature = inspect.signature(module.forward, annotation_format=Format.FORWARDREF)
+        parameters = list(signature.parameters.values())[1:]
         arguments = [(p.name, p.default is not p.empty) for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     n_required = sum(not has_default for _, has_default in arguments)
     return n_required or int(bool(arguments) and MEMORY_ARGUMENT.fullmatch(arguments[0][0]) is not None)

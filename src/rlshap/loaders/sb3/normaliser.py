@@ -26,7 +26,7 @@ class InputStatistics(NamedTuple):
     clip: np.ndarray
 
     @classmethod
-    def neutral(cls, width: int) -> "InputStatistics":
+    def neutral(cls, width: int) -> InputStatistics:
         return cls(np.zeros(width), np.ones(width), np.full(width, np.inf))
 
     def normalise(self, rows: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ class Normaliser:
     last_raw: Observation | None
 
     @classmethod
-    def of(cls, state: Mapping[str, Any]) -> "Normaliser":
+    def of(cls, state: Mapping[str, Any]) -> Normaliser:
         """From the attributes of a VecNormalize, or of its stub."""
         running = state["obs_rms"] if state["norm_obs"] else {}
         by_key = running if isinstance(running, dict) else {None: running}
@@ -104,7 +104,7 @@ def last_row(layout: Layout, batch: Observation | None) -> np.ndarray | None:
     """The first environment's stored observation. None if there is none, or if it is a single frame of a stack."""
     try:
         return None if batch is None else layout.rows(batch)[0].astype(float)
-    except (RlshapError, IndexError):
+    except RlshapError, IndexError:
         return None
 
 
@@ -160,7 +160,7 @@ def _rounded_to_float32(checkpoint: Checkpoint, part: Part) -> bool:
         last_input, last_raw = (
             np.asarray(part.pick(batch), float) for batch in (checkpoint.last_input, checkpoint.last_raw)
         )
-    except (LookupError, TypeError, ValueError):
+    except LookupError, TypeError, ValueError:
         return False
     round_numbers = _fits(last_input, np.float16)  # such as a start at zero, which fits any float type
     return _fits(last_input, np.float32) and not round_numbers and not _fits(last_raw, np.float32)

@@ -50,7 +50,7 @@ class Experiment:
     verdicts: list[Verdict]
 
     @classmethod
-    def set_up(cls, agent: Agent | UnboundAgent, reference: Data, options: BlindingOptions) -> "Experiment":
+    def set_up(cls, agent: Agent | UnboundAgent, reference: Data, options: BlindingOptions) -> Experiment:
         """Under the paper's protocol, discrete inputs take their mean too, and one-hot blocks are not grouped."""
         check_choice("removal", options.removal, REMOVALS)
         check_choice("protocol", options.protocol, PROTOCOLS)

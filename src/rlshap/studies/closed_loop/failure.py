@@ -124,7 +124,7 @@ class Failure:
     @classmethod
     def of(
         cls, agent: Agent, seed: int, condition: Condition, policy: PolicyMode, played: Arrays, healthy: xr.Dataset
-    ) -> "Failure":
+    ) -> Failure:
         returns = healthy["episode_return"].values
         usual = float(np.median(returns))
         own = float(played["return"][0])

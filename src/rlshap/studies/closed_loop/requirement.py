@@ -110,7 +110,7 @@ class FaultExperiment:
         *,
         stochastic: bool,
         ignore_checks: bool,
-    ) -> "FaultExperiment":
+    ) -> FaultExperiment:
         policy = policy_mode(stochastic)
         reference = reference_or_default(playable(agent), reference, policy)
         agent, steps, injector = injector_for(playable(agent), reference, groups)

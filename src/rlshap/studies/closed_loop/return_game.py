@@ -64,7 +64,7 @@ class ReturnGame(Game):
         if new:
             indices = list(new.values())
             played = self.play(self.seeds[rows[indices]], ~masks[indices], "Playing coalitions")
-            outcomes = map(Outcome, played["return"], played["length"], played["terminated"])
+            outcomes = map(Outcome, played["return"], played["length"], played["terminated"], strict=True)
             self._outcomes.update(zip(new, outcomes, strict=True))
         return np.array([self._outcomes[key] for key in keys], float)
 

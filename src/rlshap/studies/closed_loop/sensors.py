@@ -43,12 +43,12 @@ class Comparison:
     random: Arrays
 
     @classmethod
-    def play(cls, experiment: Experiment, hidden: np.ndarray, seeds: np.ndarray) -> "Comparison":
+    def play(cls, experiment: Experiment, hidden: np.ndarray, seeds: np.ndarray) -> Comparison:
         both = experiment.play_conditions(seeds, np.array([hidden, np.zeros_like(hidden)]), LABEL)
         blinded, full = ({key: values[index] for key, values in both.items()} for index in (0, 1))
         return cls(seeds, blinded, full, experiment.play_randomly(seeds))
 
-    def joined(self, other: "Comparison") -> "Comparison":
+    def joined(self, other: Comparison) -> Comparison:
         pairs = zip((self.blinded, self.full, self.random), (other.blinded, other.full, other.random), strict=True)
         arrays = [{key: np.concatenate([first[key], second[key]]) for key in first} for first, second in pairs]
         return Comparison(np.concatenate([self.seeds, other.seeds]), *arrays)

@@ -48,7 +48,7 @@ class Values:
     states: np.ndarray
     """Their positions among the study's states. A reference has all."""
 
-    def squared_error(self, reference: "Values") -> tuple[float, float]:
+    def squared_error(self, reference: Values) -> tuple[float, float]:
         """The mean squared difference without the estimator's variance, and that variance."""
         if self is reference:
             return 0.0, 0.0

@@ -30,7 +30,7 @@ class Regions:
     n_features: int
 
     @classmethod
-    def of(cls, explanation: xr.Dataset, image: int | str = 0) -> "Regions":
+    def of(cls, explanation: xr.Dataset, image: int | str = 0) -> Regions:
         if "image" not in explanation.coords:
             raise RlshapError("This explanation is not of an image, so it has no map. Use rlshap.importance.")
         names = explanation["image"].values.tolist()

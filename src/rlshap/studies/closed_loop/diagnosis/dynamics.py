@@ -36,7 +36,7 @@ class Dynamics:
     covariance: Tensor  # of the errors in the healthy steps
 
     @classmethod
-    def fit(cls, healthy: Recording, n_sensors: int, seed: int, *, is_linear: bool = False) -> "Dynamics":
+    def fit(cls, healthy: Recording, n_sensors: int, seed: int, *, is_linear: bool = False) -> Dynamics:
         rng = generator(seed, Stream.DYNAMICS)
         mean = healthy.values.mean(0)
         std = np.where(np.ptp(healthy.values, axis=0) > 0, healthy.values.std(0), 1)

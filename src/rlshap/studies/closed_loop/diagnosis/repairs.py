@@ -21,10 +21,10 @@ class Wiring:
     shift: np.ndarray
 
     @classmethod
-    def as_logged(cls, n_columns: int) -> "Wiring":
+    def as_logged(cls, n_columns: int) -> Wiring:
         return cls(np.eye(n_columns), np.zeros(n_columns), np.zeros(n_columns, int))
 
-    def mixed(self, columns: Sequence[int], matrix: np.ndarray) -> "Wiring":
+    def mixed(self, columns: Sequence[int], matrix: np.ndarray) -> Wiring:
         """With the true values of these columns multiplied by a matrix."""
         rows = list(columns)
         whole, offset = self.matrix.copy(), self.offset.copy()

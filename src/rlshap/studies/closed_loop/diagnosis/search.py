@@ -52,7 +52,7 @@ class Evidence:
     n_sensors: int
 
     @classmethod
-    def of(cls, dynamics: Dynamics, log: Recording, seed: int) -> "Evidence":
+    def of(cls, dynamics: Dynamics, log: Recording, seed: int) -> Evidence:
         """The longer the log's segments are, the longer the delays that are tried.
 
         The readings get the model's noise floor. Without it, magnifying a very regular one would seem to gain.
@@ -165,7 +165,7 @@ class Search:
         gains = np.full(len(repairs), -np.inf)
         if possible:
             gains[possible] = self.misfit - self.evidence.misfits([wirings[index] for index in possible])
-        return list(map(Tried, repairs, gains.tolist()))
+        return list(map(Tried, repairs, gains.tolist(), strict=True))
 
     def best_repairs(self, families: Sequence[Family]) -> list[Tried]:
         """The best of each family, from the highest gain down. Only the most promising are refined."""

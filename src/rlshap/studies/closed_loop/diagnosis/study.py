@@ -129,7 +129,7 @@ class Model:
     n_steps: int
 
     @classmethod
-    def fit(cls, signals: Signals, fitted: Episodes, healthy: Episodes, seed: int) -> "Model":
+    def fit(cls, signals: Signals, fitted: Episodes, healthy: Episodes, seed: int) -> Model:
         recording = signals.recording(fitted)
         n_steps = int((recording.previous >= 0).sum())
         if n_steps < (least := LEAST_REFERENCE_STEPS_PER_COLUMN * len(signals.names)):

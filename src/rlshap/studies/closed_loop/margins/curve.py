@@ -144,7 +144,7 @@ class Curve:
         return self.mean_losses <= self.criterion.allowed_loss + ROUNDING
 
     @cached_property
-    def _stretches(self) -> "_Stretches":
+    def _stretches(self) -> _Stretches:
         """Every run of neighbouring sizes that has enough episodes to be judged without the other sizes."""
         first, last = np.triu_indices(len(self.tried))
 

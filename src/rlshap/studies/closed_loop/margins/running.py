@@ -33,7 +33,7 @@ class Baseline:
     random: Arrays
 
     @classmethod
-    def play(cls, experiment: FaultExperiment, episodes: int, seed: int) -> "Baseline":
+    def play(cls, experiment: FaultExperiment, episodes: int, seed: int) -> Baseline:
         seeds = episode_seeds(seed, most_episodes_of_a_curve(episodes), EpisodeStream.MARGINS)
         full = experiment.play(seeds, [()] * len(seeds), "Playing without faults")
         random = experiment.play_randomly(seeds[:RANDOM_EPISODES])

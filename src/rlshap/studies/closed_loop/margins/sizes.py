@@ -77,7 +77,7 @@ class Target:
     episode_length: float
 
     @classmethod
-    def of(cls, name: str, values: np.ndarray, episode_length: float) -> "Target":
+    def of(cls, name: str, values: np.ndarray, episode_length: float) -> Target:
         values = values.astype(float)
         std = float(np.sqrt(values.var(0).mean())) if np.ptp(values, axis=0).any() else 0.0
         return cls(name, std, float(np.sqrt((values**2).mean())), episode_length)

@@ -3,7 +3,7 @@
 import datetime
 import numbers
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from rlshap.logs.times import DAY, TIME_OF_DAY, as_numbers, parse_times
 from rlshap.phrases import listed, time_text
 from rlshap.rollouts.steps import Data, Steps
 
-At: TypeAlias = int | float | str | datetime.datetime | datetime.time | np.datetime64
+type At = int | float | str | datetime.datetime | datetime.time | np.datetime64
 """A whole number is a step. Any other number, a date or a time of day is read from the log's timestamps."""
 HOW = "Give a step as a whole number, or a time such as 14:30:20, 2027-01-04 14:30:20 or 12.5."
 

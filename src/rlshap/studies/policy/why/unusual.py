@@ -44,7 +44,7 @@ class Oddness:
     stretches: list[np.ndarray]
 
     @classmethod
-    def of(cls, steps: Steps, columns: Iterable[tuple[np.ndarray, np.ndarray]]) -> "Oddness":
+    def of(cls, steps: Steps, columns: Iterable[tuple[np.ndarray, np.ndarray]]) -> Oddness:
         """Each of `columns` has its values in the steps, and its usual values."""
         score = np.zeros(len(steps.rows))
         column = np.zeros(len(score), int)
