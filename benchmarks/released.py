@@ -36,7 +36,7 @@ def in_turns(scratch, command, agent, repeats):
 def explain(scratch):
     for algorithm, env, repeats in (
         ("ppo", "CartPole", 7),
-        ("sac", "Pendulum", 5),
+        ("a2c", "Pendulum", 5),  # version 0.1 cannot read the SAC agent's old weights under torch 2.16
         ("tqc", "HalfCheetah", 3),
         ("ppo", "HalfCheetah", 3),
     ):
