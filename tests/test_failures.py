@@ -183,3 +183,11 @@ def test_a_log_in_a_dataframe():
     log = rlshap.read_log(table)
     assert log.observation.values.tolist() == table[["speed", "angle"]].values.tolist()
     assert log.length.values.tolist() == [2, 1]
+
+
+def test_a_command_that_has_exported_a_program_ends_quietly(tmp_path):
+    torch.export.save(torch.export.export(network(), (torch.zeros(2, 3),)), tmp_path / "policy.pt2")
+    pd.DataFrame(normal(0, 50, 3), columns=list("abc")).to_csv(tmp_path / "log.csv", index=False)
+    done = command("check", tmp_path / "policy.pt2", "--trust-code", "--data", tmp_path / "log.csv")
+    assert done.returncode == 0, done.stderr
+    assert b"leaked" not in done.stderr
