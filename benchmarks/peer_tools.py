@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import onnxruntime
+from lightgbm import LGBMRegressor
 from shapiq import approximator
 
 ROWS_PER_CALL = 4096
@@ -51,7 +52,8 @@ def shapiq_values(function, state, name, rows, weights, budget, seed):
         return cache[key]
 
     def values(output):
-        options = {"index": "SV"} if name == "RegressionMSR" else {}
+        # With its default proxy, xgboost 3.5, RegressionMSR's values are 3.3 times too large even in an additive game.
+        options = {"index": "SV", "proxy_model": LGBMRegressor(verbose=-1)} if name == "RegressionMSR" else {}
         estimator = getattr(approximator, name)(n=len(state), random_state=seed, **options)
         return estimator.approximate(budget, lambda masks: worth(masks)[:, output]).get_n_order_values(1)
 

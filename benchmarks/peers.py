@@ -2,7 +2,7 @@
 
     python benchmarks/peers.py [--only Hopper,Ant] [--whole Lander,HalfCheetah] [--out DIR]
 
-It needs xgboost and lightgbm, for shapiq. docs/benchmarks.md describes the method.
+It needs lightgbm, for shapiq. docs/benchmarks.md describes the method.
 """
 
 import argparse
@@ -26,6 +26,7 @@ SEEDS = (0, 1)
 SCREENING_SECONDS = 0.7  # after which a setting explains no further state
 BENEFIT_OF_DOUBT = 0.85  # times the error of a setting that was only screened, to decide whether it deserves more
 MOST_TOLERANCES = 4
+IMPLAUSIBLE_ERROR = 0.3  # for a tool's best setting
 
 
 class Point(NamedTuple):
@@ -105,6 +106,8 @@ def peer_points(peers):
     for tool, own in settings(peers.states.shape[1]).items():
         for setting in own:
             points[tool, setting] = peer_point(peers, tool, setting, SEEDS[:1], SCREENING_SECONDS)
+        if min(points[tool, setting].error for setting in own) > IMPLAUSIBLE_ERROR:
+            raise SystemExit(f"{tool} is far off at every setting. Check how it is called.")
     while True:
         hopeful = [
             point if point.seeds > 1 else point._replace(error=BENEFIT_OF_DOUBT * point.error)
