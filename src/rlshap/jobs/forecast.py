@@ -15,7 +15,7 @@ from rlshap.rollouts.loop import Episodes
 from rlshap.rollouts.play import play_until, seconds_per_episode
 from rlshap.studies.closed_loop.experiment import BlindingOptions, Experiment
 
-BASE_BYTES = 800e6  # the libraries, and one batch's working memory
+BASE_BYTES = 1.2e9  # the libraries, with torch's build for CUDA, and one batch's working memory
 BYTES_PER_VALUE = 64
 SHARING_EXPONENT = 0.3  # in a batch of n, a state costs about n ** −0.3 of what it costs alone
 LEAST_EVALUATIONS = 500  # per state, for the pilot
