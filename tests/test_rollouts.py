@@ -161,3 +161,33 @@ def test_a_command_shares_tasks_with_its_early_worker_and_never_depends_on_it(
 ):
     code = SHARING.format(in_worker=in_worker, count=count, takes_part=takes_part)
     assert set(python(code, cwd=tmp_path).split()) == places
+
+
+def test_mujocos_profiler_rests_during_play_and_no_episode_changes():
+    pytest.importorskip("mujoco")
+
+    def make():
+        return gym.make("Swimmer-v5", max_episode_steps=20)
+
+    def timed_seconds(env):
+        return sum(timer.duration for timer in env.unwrapped.data.timer)
+
+    class Noting(gym.Wrapper):
+        def step(self, action):
+            before = timed_seconds(self)
+            outcome = super().step(action)
+            profiled.append(timed_seconds(self) - before)
+            return outcome
+
+    profiled = []
+    agent = rlshap.load_agent(lambda x: np.tanh(x[:, :2]), env=lambda: Noting(make()))
+    profiled.clear()
+    episode = rlshap.collect(agent, episodes=1, workers=1, ignore_checks=True)
+    assert len(profiled) >= 20
+    assert not any(profiled)
+
+    own = make()
+    own.reset(seed=int(episode.seed[0]))
+    before = timed_seconds(own)
+    assert [own.step(action)[1] for action in episode.action.values] == episode.reward.values.tolist()
+    assert timed_seconds(own) > before

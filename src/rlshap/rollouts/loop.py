@@ -17,6 +17,7 @@ from rlshap.faults.base import Condition, describe
 from rlshap.rollouts.jitter import Jitter
 from rlshap.rollouts.recorder import Recorder
 from rlshap.simulators.base import Environment, NoMasks, Simulator, SlotError
+from rlshap.simulators.mujoco_profiler import mujoco_profiler_paused
 
 MOST_STEPS = 100_000  # of an episode in an environment without a time limit
 RANDOM_STEPS_PER_DRAW = 256
@@ -163,7 +164,8 @@ class Rollout:
         if self.jitter:
             self.jitter.add(self.episodes, actions)
 
-        step = self.simulator.step(self.slots, executed)
+        with mujoco_profiler_paused():
+            step = self.simulator.step(self.slots, executed)
         self._require(np.isfinite(step.rewards), "gave a NaN or infinite reward")
         if self.task.record:
             self._record_step(seen, actions, executed, step.rewards)
