@@ -2,9 +2,11 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, get_args
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from rlshap.errors import RlshapError, check_choice, check_count
 from rlshap.shapley.conditional import REMOVALS, Mixture, Removal
@@ -88,13 +90,18 @@ def reduced(
         return Background.uniform(rows[rng.choice(len(rows), size, replace=False)])
     rows = float_rows(rows)
     from sklearn.cluster import KMeans
-    from threadpoolctl import threadpool_limits
 
     points = (rows - rows[0]).astype(np.float32)  # in this order, a reading far from zero keeps its digits
-    with warnings.catch_warnings(), threadpool_limits(1):  # more threads would sum in an order of their own
+    with warnings.catch_warnings(), _thread_pools().limit(limits=1):  # more threads would sum in an order of their own
         warnings.simplefilter("ignore")  # there may be fewer distinct rows than clusters
         model = KMeans(size, n_init=1, random_state=int(rng.integers(2**31)))
         labels = model.fit(points if most_fitted is None else rng.permutation(points)[:most_fitted]).predict(points)
     used, counts = np.unique(labels, return_counts=True)
     centres = np.array([typical_row(rows[labels == label], discrete) for label in used], rows.dtype)
     return Background(centres, counts / len(rows))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Those that are loaded with scikit-learn. Finding them takes as long as a small clustering."""
+    return ThreadpoolController()
