@@ -151,10 +151,11 @@ open("over", "w").close()
     ("in_worker", "count", "takes_part", "places"),
     [
         ("pass", 5, True, {"True", "False"}),
+        ("pass", 30, False, {"True", "False"}),
         ("raise ImportError", 5, True, {"True"}),
         ("while not os.path.exists('over'): time.sleep(0.05)", 2, False, {"True"}),
     ],
-    ids=["sound", "failing", "late"],
+    ids=["sound", "long", "failing", "late"],
 )
 def test_a_command_shares_tasks_with_its_early_worker_and_never_depends_on_it(
     python, tmp_path, in_worker, count, takes_part, places
@@ -191,3 +192,29 @@ def test_mujocos_profiler_rests_during_play_and_no_episode_changes():
     before = timed_seconds(own)
     assert [own.step(action)[1] for action in episode.action.values] == episode.reward.values.tolist()
     assert timed_seconds(own) > before
+
+
+def test_a_postponed_import_happens_while_workers_have_tasks(python):
+    python("""
+import sys, numpy as np, rlshap
+from rlshap.execution import imports, parallel
+imports.postpone_import("colorsys")
+sys.modules.pop("colorsys", None)
+for workers in (1, 2):
+    with rlshap.compute(workers=workers):
+        parallel.run_tasks(lambda task: dict(task=np.array(task)), range(2), label="", identity=None)
+    assert ("colorsys" in sys.modules) == (workers == 2)
+""")
+
+
+def test_only_rlshaps_own_processes_stop_collecting_what_they_have_imported(python):
+    python("""
+import gc
+from rlshap.execution import garbage, imports
+frozen = gc.get_freeze_count()
+imports.import_for_good("colorsys")
+assert gc.get_freeze_count() == frozen
+garbage.collect_less_garbage()
+imports.import_for_good("colorsys")
+assert gc.get_freeze_count() > frozen and gc.isenabled()
+""")

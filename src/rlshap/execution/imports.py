@@ -1,4 +1,4 @@
-"""Importing users' code by name, without letting a downloaded folder supply modules that nobody asked for."""
+"""Imports: users' code by name, without letting a downloaded folder supply modules, and slow libraries in idle time."""
 
 import importlib
 import importlib.util
@@ -12,10 +12,13 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from rlshap.errors import RlshapError
+from rlshap.execution.garbage import lasting_objects
 
 IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 # `python -m` and `python -c` search the working folder before all others, unless this variable is set.
 SAFE_PATH = {"PYTHONSAFEPATH": "1"}
+
+_postponed: set[str] = set()
 
 
 def allow_local_module(name: str) -> None:
@@ -40,6 +43,21 @@ def import_object(path: str, *, local: bool) -> Any:
     except Exception as error:
         remedy = "Leave out .py" if ".py:" in path else "Check the name, and run from the folder that holds the module"
         raise RlshapError(f"{path} cannot be imported ({type(error).__name__}: {error}). {remedy}.") from error
+
+
+def import_for_good(module: str) -> None:
+    with lasting_objects():
+        importlib.import_module(module)
+
+
+def postpone_import(*modules: str) -> None:
+    """Import these modules, which will be needed later, the next time that workers are busy with tasks."""
+    _postponed.update(modules)
+
+
+def import_postponed() -> None:
+    while _postponed:
+        import_for_good(_postponed.pop())
 
 
 @contextmanager

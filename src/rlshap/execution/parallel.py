@@ -16,11 +16,12 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import loky
+from threadpoolctl import ThreadpoolController
 
 from rlshap.errors import RlshapError
-from rlshap.execution.garbage import collect_less_garbage
+from rlshap.execution.garbage import collect_less_garbage, lasting_objects
 from rlshap.execution.hashing import fingerprint
-from rlshap.execution.imports import SAFE_PATH, safe_child_processes
+from rlshap.execution.imports import SAFE_PATH, import_postponed, safe_child_processes
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import Arrays, compute, resources
 
@@ -111,7 +112,8 @@ def _on_this_machine[Task](
     workers_requested = resources().workers is not None
     may_use_workers = resources().cores > 1
     is_short = expected_seconds <= WORTH_STARTING_WORKERS if expected_seconds else len(pending) <= _pool.size + 1
-    if is_short and len(pending) > 1 and _pool.leaves_a_core and not workers_requested:
+    is_last_core = _pool.size + 1 == resources().cores  # another worker would only repeat this process's imports
+    if (is_short or is_last_core) and len(pending) > 1 and _pool.leaves_a_core and not workers_requested:
         packed = None
         with suppress(RlshapError):
             packed = pack(work)
@@ -149,7 +151,8 @@ def start_workers(preparation: str) -> None:
 
 
 def _prepare(preparation: str) -> None:
-    pkgutil.resolve_name(preparation)()
+    with lasting_objects():
+        pkgutil.resolve_name(preparation)()
 
 
 def _executor(n_workers: int) -> Any:
@@ -181,6 +184,7 @@ def _in_workers[Task](packed: bytes, pending: dict[int, Task], cleanup: ExitStac
         pool = _pool_in_use(n_workers, cleanup)
         timeout = resources().step_timeout
         futures = {pool.submit(_run_packed, packed, task, timeout, sys.path): index for index, task in pending.items()}
+    import_postponed()
     try:
         for future in as_completed(futures):
             result = future.result()
@@ -201,22 +205,35 @@ def _beside_workers[Task](
     with safe_child_processes():
         pool = _pool_in_use(_pool.size, cleanup)
     timeout = resources().step_timeout
+    thread_pools = ThreadpoolController()
 
     def in_worker(task: Task) -> Arrays:
         return pool.submit(_run_packed, packed, task, timeout, sys.path).result()
 
+    def here(index: int) -> Arrays:
+        with thread_pools.limit(limits=1):  # the other cores are the workers'
+            return work(pending[index])
+
+    def result_of(index: int) -> Arrays:
+        future = futures.pop(index)
+        return future.result() if future.done() and future.exception() is None else here(index)
+
     waiting = ThreadPoolExecutor(_pool.size)  # unlike loky, it lets go of any task that has not begun
     cleanup.callback(waiting.shutdown, wait=False, cancel_futures=True)
-    futures = {index: waiting.submit(in_worker, pending[index]) for index in list(pending)[1:]}
+    futures = {index: waiting.submit(in_worker, task) for index, task in pending.items()}
+    import_postponed()
     start = time.perf_counter()
-    for index, task in pending.items():
-        if index not in futures or futures[index].cancel():
-            yield index, work(task)
-    begun = {index: future for index, future in futures.items() if not future.cancelled()}
-    wait(begun.values(), None if is_patient else time.perf_counter() - start)
-    for index, future in begun.items():
-        has_result = future.done() and future.exception() is None
-        yield index, future.result() if has_result else work(pending[index])
+    while True:
+        for index in [index for index, future in futures.items() if future.done()]:
+            yield index, result_of(index)
+        taken = next((index for index, future in futures.items() if future.cancel()), None)
+        if taken is None:
+            break
+        del futures[taken]
+        yield taken, here(taken)
+    wait(futures.values(), None if is_patient else time.perf_counter() - start)
+    for index in list(futures):
+        yield index, result_of(index)
 
 
 def _on_cluster[Task](
@@ -280,6 +297,13 @@ def _run_packed(packed: bytes, task: Any, step_timeout: float, import_path: list
         _unpacked.source = packed
     with compute(workers=1, device="cpu", progress=False, step_timeout=step_timeout):
         return _unpacked.work(task)
+
+
+def dismiss_workers() -> None:
+    """Let the workers exit now, so that this process need not wait for them when it ends."""
+    if _pool.running:
+        _executor(_pool.size).shutdown(wait=False)
+        _pool.last_used = -math.inf
 
 
 def workers_are_running() -> bool:
