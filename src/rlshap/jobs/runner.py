@@ -18,12 +18,11 @@ from rlshap.checks.gate import all_checks, log_checks, stop_if_known_faulty
 from rlshap.checks.verdicts import Verdict, as_dataset, from_dataset, stop_on_failure
 from rlshap.errors import CheckWarning, NotApplicable, RlshapError, require
 from rlshap.execution.hashing import fingerprint
+from rlshap.execution.imports import postpone_import
 from rlshap.execution.progress import announce
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import Options, pose
-from rlshap.jobs.failure_films import film_failures
 from rlshap.jobs.field_studies import questioned_episode
-from rlshap.jobs.films import film
 from rlshap.jobs.forecast import Speeds
 from rlshap.jobs.identity import data_section, identity_of
 from rlshap.jobs.image_studies import suited_to
@@ -34,7 +33,7 @@ from rlshap.jobs.study import Cost, Depth, Job
 from rlshap.loaders.load import as_agent
 from rlshap.logs.read import read_log
 from rlshap.rollouts.play import policy_mode, seconds_per_episode
-from rlshap.rollouts.recording import record
+from rlshap.rollouts.recording import record_sets
 from rlshap.rollouts.steps import Data, agent_and_steps, as_steps
 from rlshap.runs.folder import Run, open_run
 from rlshap.runs.writer import RunWriter, claim, writing
@@ -78,8 +77,7 @@ class Forecast:
 
 def run_job(request: Request, command: str) -> Run:
     """An error in an optional study is raised only after the other studies have run and the report is written."""
-    from rlshap.report.page import write_report
-
+    postpone_import("h5netcdf", "rlshap.report.page")
     if request.videos:
         require("imageio_ffmpeg", "video")
     with _doubts_left_to_the_report():
@@ -99,15 +97,24 @@ def run_job(request: Request, command: str) -> Run:
             checks = as_dataset(prepared.verdicts).assign_attrs(normalisation=job.agent.training.normalisation)
             run.result("checks", lambda: checks)
             errors = [error for step in steps if (error := _run_step(step, job, run))]
-            if request.videos and request.depth in ("stress", "sheet"):
-                film_failures(run, job)
-            elif request.videos:
-                film(run, job)
-            page = write_report(run)
+            page = _present(run, job, request)
     if errors:
         announce(f"A study failed. The results of the others are in {page}.")
         raise errors[0]
     return open_run(request.out)
+
+
+def _present(run: RunWriter, job: Job, request: Request) -> Path:
+    """Write the films and the report. They need matplotlib, for which the first episodes should not wait."""
+    from rlshap.jobs.failure_films import film_failures
+    from rlshap.jobs.films import film
+    from rlshap.report.page import write_report
+
+    if request.videos and request.depth in ("stress", "sheet"):
+        film_failures(run, job)
+    elif request.videos:
+        film(run, job)
+    return write_report(run)
 
 
 def _has_checks_of(run: Run, agent: Agent) -> bool:
@@ -190,23 +197,30 @@ def prepare(request: Request, n_episodes: int | None = None) -> Prepared:
     stop_if_known_faulty(agent, ignore_checks=settings.ignore_checks)
     check_unchanged(agent, stored, settings.stochastic)
 
+    seeds = {}
+    if background is None and (log is None or request.depth == "diagnose"):
+        seeds["pool"] = settings.seed
+    if log is None and not is_of_one_episode:
+        seeds["episodes"] = settings.seed + 1
+    unplayed = {name: seed for name, seed in seeds.items() if not stored.intact(name)}
     sampled = request.depth not in ("why", "diagnose") and not isinstance(settings.memory, int)
+    policy = policy_mode(settings.stochastic)
+    recorded = record_sets(agent, n_episodes or settings.episodes, list(unplayed.values()), policy, sampled=sampled)
+    played = dict(zip(unplayed, recorded, strict=True))
 
-    def episodes(name: str, seed: int) -> xr.Dataset:
-        if stored.intact(name):
-            return stored[name]
-        return record(agent, n_episodes or settings.episodes, seed, policy_mode(settings.stochastic), sampled=sampled)
+    def episodes(name: str) -> xr.Dataset:
+        return played[name] if name in played else stored[name]
 
     if background is not None:
         pool = background
     else:
-        pool = episodes("pool", settings.seed) if log is None or request.depth == "diagnose" else log
+        pool = episodes("pool") if log is None or request.depth == "diagnose" else log
     if log is not None:
         explained = log
     elif is_of_one_episode and not stored.intact("episodes"):
         explained = questioned_episode(agent, settings, pool)
     else:
-        explained = episodes("episodes", settings.seed + 1)
+        explained = episodes("episodes")
     if _has_checks_of(stored, agent):
         verdicts = from_dataset(stored.checks)
     elif is_of_one_episode or request.depth == "diagnose":

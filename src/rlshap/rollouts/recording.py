@@ -1,13 +1,15 @@
 """Recorded episodes as a Dataset."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xarray as xr
 
 from rlshap.agent import Agent
 from rlshap.execution.resources import Arrays
 from rlshap.execution.seeds import episode_seeds
-from rlshap.rollouts.loop import PolicyMode
-from rlshap.rollouts.play import play
+from rlshap.rollouts.loop import Episodes, PolicyMode
+from rlshap.rollouts.play import play_together
 from rlshap.rollouts.recorder import steps_to_sample
 
 
@@ -15,9 +17,19 @@ def record(
     agent: Agent, episodes: int, seed: int, policy: PolicyMode = "deterministic", *, sampled: bool = False
 ) -> xr.Dataset:
     """What `collect` returns, without its checks. If `sampled`, long episodes of images keep only some steps."""
-    seeds = episode_seeds(seed, episodes)
+    return record_sets(agent, episodes, [seed], policy, sampled=sampled)[0]
+
+
+def record_sets(
+    agent: Agent, episodes: int, seeds: Sequence[int], policy: PolicyMode, *, sampled: bool
+) -> list[xr.Dataset]:
+    """`record` for each seed. No core waits between them."""
+    if not seeds:
+        return []
     most = steps_to_sample(agent.layout, episodes) if sampled else None
-    return episodes_dataset(agent, seeds, play(agent, seeds, policy=policy, record=True, most_recorded=most), policy)
+    sets = [Episodes(episode_seeds(seed, episodes), policy=policy, record=True, most_recorded=most) for seed in seeds]
+    played = play_together(agent, sets, "Playing episodes")
+    return [episodes_dataset(agent, task.seeds, own, policy) for task, own in zip(sets, played, strict=True)]
 
 
 def _observations(agent: Agent, rows: np.ndarray) -> np.ndarray:

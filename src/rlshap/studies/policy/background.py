@@ -12,6 +12,7 @@ import xarray as xr
 from rlshap.blocks import rows_by_block
 from rlshap.checks.gate import gate_for_play
 from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.execution.imports import postpone_import
 from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays, using
 from rlshap.execution.seeds import Stream, generator
@@ -81,6 +82,7 @@ def background_study(
         subtracted, and errors below `resolution` are lost in its noise. docs/reference.md lists the rest.
     """
     check_settings(sizes, repeats, protocol)
+    postpone_import("sklearn.cluster")
     sizes = sorted(set(map(int, sizes)))
     options = Options(seed, target, groups, ignore_checks, memory)
     question = pose(agent, states, states if background is None else background, options, n_states=n_states)
