@@ -304,11 +304,13 @@ class Machine:
     ] = None
 
     def start_workers(self) -> None:
-        """For a command that writes a report. Call it before anything imports torch, which keeps one core busy."""
+        """For a command that writes a report. The workers get ready while this process imports torch."""
+        from rlshap.execution.imports import import_for_good
         from rlshap.execution.parallel import start_workers
 
         with rlshap.compute(workers=self.workers):
-            start_workers("rlshap.report.figures:rehearse")
+            start_workers("rlshap.jobs.warm_up:warm_up")
+        import_for_good("rlshap.jobs.runner")
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
