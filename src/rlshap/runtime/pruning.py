@@ -36,7 +36,7 @@ class Pruner:
 
     def without_silent_units(self, feeds: list[Feed], parallel_map: ParallelMap) -> bytes | None:
         """A graph with the same outputs for these inputs, or None if it would be no smaller."""
-        if not self.layers:
+        if not self.layers or not self._may_shrink(feeds[0]):
             return None
         pruned = onnx.ModelProto()
         pruned.CopyFrom(self.model)
@@ -46,7 +46,7 @@ class Pruner:
         peaks_by_layer = zip(*parallel_map(self._peak_activations, feeds), strict=True)
         for unit_axes, peaks_by_feed in zip(self.layers.values(), peaks_by_layer, strict=True):
             peaks = np.nan_to_num(np.max(peaks_by_feed, axis=0), nan=np.inf)
-            n_kept = math.ceil(((peaks > 0).sum() + SPARE_UNITS) / UNITS_PER_BLOCK) * UNITS_PER_BLOCK
+            n_kept = _units_to_keep(peaks)
             if n_kept >= len(peaks):
                 continue
             kept = np.sort(np.argsort(-peaks)[:n_kept])
@@ -56,10 +56,19 @@ class Pruner:
             changed = True
         return pruned.SerializeToString() if changed else None
 
+    def _may_shrink(self, feed: Feed) -> bool:
+        """A few inputs are enough to show that nearly all units fire, as they do in many PPO actors."""
+        peaks_by_layer = self._peak_activations(feed)
+        return any(_units_to_keep(peaks) < len(peaks) for peaks in peaks_by_layer)
+
     def _peak_activations(self, feed: Feed) -> list[np.ndarray]:
         """For each layer, the largest input that each of its units gets."""
         assert self.session is not None
         return [units.reshape(-1, units.shape[-1]).max(0) for units in self.session.run(list(self.layers), feed)]
+
+
+def _units_to_keep(peaks: np.ndarray) -> int:
+    return math.ceil(((peaks > 0).sum() + SPARE_UNITS) / UNITS_PER_BLOCK) * UNITS_PER_BLOCK
 
 
 def _relu_layers(graph: onnx.GraphProto) -> Iterator[tuple[str, list[UnitAxis]]]:
