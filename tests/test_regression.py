@@ -76,8 +76,8 @@ def test_innovations_give_back_the_states(seed, n_states):
 def test_innovations_have_little_variance_on_errors_that_they_were_not_fitted_to():
     fitted, fresh = (smooth_errors(seed, 200, 256) for seed in (0, 5))
     decomposition = decompose(fitted @ fitted.T, 256, map)
-    states = Estimate(torch.zeros(200, 4, 2).double(), fresh.view(-1, 32, 4, 2)).of_states(decomposition.order)
-    innovations = decomposition.innovations(states, np.arange(200), np.arange(200))
+    states = Estimate(torch.zeros(200, 4, 2).double(), fresh.view(-1, 32, 4, 2))
+    innovations = decomposition.innovations(states, np.argsort(decomposition.order), np.arange(200))
     assert innovations.stderr.square().sum() < states.stderr.square().sum() / 20
 
 

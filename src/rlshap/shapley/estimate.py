@@ -52,10 +52,7 @@ class Estimate:
 
     @property
     def is_finite(self) -> bool:
-        return bool(self.values.isfinite().all() and self.errors.isfinite().all())
-
-    def of_states(self, states: np.ndarray) -> Estimate:
-        return Estimate(self.values[states], self.errors[states])
+        return bool(self.values.isfinite().all() and self.errors.sum().isfinite())  # a sum needs no copy
 
     def combine_states(self, linear_map: Callable[[Tensor], Tensor]) -> Estimate:
         """Apply a linear map from (state, anything) to (new state, the same) to the values and to the errors."""

@@ -16,7 +16,7 @@ from rlshap.shapley.design import draw_design
 from rlshap.shapley.estimate import Estimate, RunningMean
 from rlshap.shapley.games import Game
 from rlshap.shapley.regression import Regression
-from rlshap.shapley.scheduler import Job, Scheduler
+from rlshap.shapley.scheduler import Job, Scheduler, cached_chunks
 from rlshap.shapley.tuning import TUNING
 
 MOST_EXACT_PLAYERS = 20
@@ -72,7 +72,12 @@ class Sampler:
 
     def relative_variance(self, estimate: Estimate) -> Tensor:
         """Each state's variance divided by what the tolerance allows."""
-        return torch.linalg.vector_norm(self.scaled_errors(estimate), dim=1).square()
+        errors = estimate.errors.flatten(1)
+
+        def of_chunk(states: slice) -> Tensor:
+            return torch.linalg.vector_norm(errors[states] * self._error_scale, dim=1).square()
+
+        return torch.cat(list(self.scheduler.map(of_chunk, cached_chunks(errors))))
 
     def run_pilot(self, n_pairs: int) -> RunningMean:
         """Evaluate one design for all states. Its errors show how many more pairs each state needs."""

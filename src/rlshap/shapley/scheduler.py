@@ -6,11 +6,19 @@ from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from rlshap.execution.resources import ParallelMap
 from rlshap.shapley.games import Game
 
 GPU_QUERIES_PER_TASK = 2**23
+CACHED_ENTRIES = 2**18
+
+
+def cached_chunks(matrix: Tensor) -> list[slice]:
+    """Chunks of its rows, whose intermediate results stay in the processor's cache. A GPU takes all rows at once."""
+    n_rows = 1 + (CACHED_ENTRIES // max(1, matrix.shape[1]) if matrix.device.type == "cpu" else len(matrix))
+    return [slice(start, start + n_rows) for start in range(0, len(matrix), n_rows)]
 
 
 class Job[Result](NamedTuple):

@@ -76,13 +76,12 @@ class Innovations:
         covariance = covariance_of(errors, parallel_map)
         equivalent_pairs = float(pilot.effective_size[0]) ** (1 / TUNING.size_exponent)
         n_samples = min(errors.shape[1], int(equivalent_pairs * sampler.game.n_outputs))
-        self.decomposition = decompose(covariance, n_samples, parallel_map)
+        sample_cost = 2 * equivalent_pairs * sampler.game.query_cost
+        self.decomposition = decompose(covariance, n_samples, parallel_map, sample_cost)
         self.position_of_state = np.argsort(self.decomposition.order)
 
-        everyone = sampler.all_states
-        estimate = self.decomposition.innovations(
-            pilot.estimate.of_states(self.decomposition.order), everyone, everyone
-        )
+        positions = self.position_of_state
+        estimate = self.decomposition.innovations(pilot.estimate, positions, np.sort(positions), parallel_map)
         exponent = TUNING.innovation_size_exponent
         self.mean = RunningMean(estimate, pilot.effective_size ** (exponent / TUNING.size_exponent), exponent)
 

@@ -18,6 +18,7 @@ Only the few early states, which many others build on, then need large budgets. 
 Vecchia's approximation for Gaussian processes.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ from torch import Tensor
 from rlshap.execution.resources import ParallelMap
 from rlshap.shapley.budgets import optimal_sizes
 from rlshap.shapley.estimate import Estimate
+from rlshap.shapley.scheduler import cached_chunks
 from rlshap.shapley.tuning import TUNING
 
 STATES_PER_TASK = 256
@@ -55,13 +57,26 @@ class Decomposition:
         """The innovations whose terms are all among these positions."""
         return positions[np.isin(self.terms[positions], positions).all(1)]
 
-    def innovations(self, estimate: Estimate, positions: np.ndarray, wanted: np.ndarray) -> Estimate:
-        """The `wanted` innovations, from one design's estimate for the sorted `positions`, which must cover them."""
-        terms = torch.as_tensor(np.searchsorted(positions, self.terms[wanted]), device=self.inverse.device)
+    def innovations(
+        self, estimate: Estimate, positions: np.ndarray, wanted: np.ndarray, parallel_map: ParallelMap = map
+    ) -> Estimate:
+        """The `wanted` innovations, from one design's estimate for these `positions`, which must cover them."""
+        row_of_position = np.zeros(len(self.order), int)
+        row_of_position[positions] = np.arange(len(positions))
+        terms = torch.as_tensor(row_of_position[self.terms[wanted]], device=self.inverse.device)
+        weights = self.coefficients[wanted]
 
         def sparse_product(dense: Tensor) -> Tensor:
-            weights = self.coefficients[wanted]
-            return torch.nn.functional.embedding_bag(terms, dense, per_sample_weights=weights, mode="sum")
+            dense = dense.contiguous()
+            product = dense.new_empty((len(wanted), dense.shape[1]))
+
+            def fill(rows: slice) -> None:
+                product[rows] = torch.nn.functional.embedding_bag(
+                    terms[rows], dense, per_sample_weights=weights[rows], mode="sum"
+                )
+
+            list(parallel_map(fill, cached_chunks(product)))
+            return product
 
         return estimate.combine_states(sparse_product)
 
@@ -98,12 +113,15 @@ def covariance_of(errors: Tensor, parallel_map: ParallelMap) -> Tensor:
     return covariance
 
 
-def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap) -> Decomposition:
+def decompose(
+    covariance: Tensor, n_samples: int, parallel_map: ParallelMap, sample_cost: float = math.inf
+) -> Decomposition:
     """From the covariance (state, state) of the states' errors, which was measured on `n_samples` numbers.
 
     The states are first ordered from coarse to fine. A neighbour must be evaluated on every design that those who
     build on it are, so it is best if it needs a large budget anyway. The states are therefore reordered by the
-    budgets that they would get, and fitted again.
+    budgets that they would get, and fitted again, if that saves more than it costs. `sample_cost` is how many
+    multiplications the errors of one state have taken.
     """
     variance = covariance.diagonal()
     distance = (variance[:, None] + variance).sub_(covariance, alpha=2)  # the variance of two states' difference
@@ -115,6 +133,9 @@ def decompose(covariance: Tensor, n_samples: int, parallel_map: ParallelMap) -> 
         decomposition, noise = fit
         least = torch.full_like(noise, 0.01)  # any small floor keeps the logarithm finite
         sizes = optimal_sizes(decomposition.inverse.square(), noise, least)
+        saved = TUNING.saving_by_reordering * float((sizes - 1).clamp(min=0).sum()) * sample_cost
+        if saved < len(covariance) ** 2 * TUNING.fitting_cost:
+            break
         log_budget[decomposition.order] += sizes.log().cpu().numpy()
         fit = _fit(covariance, distance, np.argsort(-log_budget, kind="stable"), n_neighbours, parallel_map)
     return fit.decomposition

@@ -77,6 +77,9 @@ class Tuning:
     """On those weights, relative to the distance to the nearest neighbour."""
     reorderings: int = 2
     """Times that the states are sorted by their budgets. That saves a fifth of the queries."""
+    saving_by_reordering: float = 0.1
+    fitting_cost: int = 2000
+    """Multiplications for each two states, against which the saving of one reordering is weighed."""
     most_shared_rounds: int = 4
     """Most jobs need one or two. The bound keeps a plan that makes no progress from going on."""
     rough_target_variance: float = 1.35
