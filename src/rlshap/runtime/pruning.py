@@ -1,7 +1,6 @@
 """Removing from an ONNX graph the ReLU units that never fire. In a trained actor these are often most of a layer."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from onnx import numpy_helper
 from onnxruntime import InferenceSession
 
 from rlshap.execution.resources import ParallelMap
+from rlshap.runtime.graph_index import GraphIndex
 
 UNITS_PER_BLOCK = 8  # a matrix product computes this many at once, so those nearest to firing fill the last block
 SPARE_UNITS = 2  # this many of the silent units are kept in any case
@@ -73,22 +73,8 @@ def _units_to_keep(peaks: np.ndarray) -> int:
 
 def _relu_layers(graph: onnx.GraphProto) -> Iterator[tuple[str, list[UnitAxis]]]:
     """For each ReLU between two linear layers, the name of its input and the weights that belong to its units."""
-    shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    producer = {name: node for node in graph.node for name in node.output}
-    consumers: dict[str, list[onnx.NodeProto | None]] = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            consumers[name].append(node)
-    for port in (*graph.output, *graph.input):
-        consumers[port.name].append(None)  # whoever runs the graph
-
-    def output_axis(node: onnx.NodeProto | None) -> int | None:
-        """The axis of a linear layer's weights that runs over its outputs. None for any other node."""
-        if node is None or node.op_type not in ("Gemm", "MatMul") or len(shapes.get(node.input[1], ())) != 2:
-            return None
-        flags = {attribute.name: attribute.i for attribute in node.attribute}
-        return None if flags.get("transA") else 1 - flags.get("transB", 0)
-
+    index = GraphIndex(graph)
+    shapes, producer, consumers = index.shapes, index.producer, index.consumers
     for relu in (node for node in graph.node if node.op_type == "Relu"):
         intermediates = [relu.input[0], relu.output[0]]
         before = producer.get(relu.input[0])
@@ -99,8 +85,8 @@ def _relu_layers(graph: onnx.GraphProto) -> Iterator[tuple[str, list[UnitAxis]]]
             biases.append(bias)
             intermediates.append(product)
             before = producer.get(product)
-        axis_before = output_axis(before)
-        axis_after = output_axis(after)
+        axis_before = index.output_axis(before)
+        axis_after = index.output_axis(after)
         if before is None or after is None or axis_before is None or axis_after is None:
             continue
         unit_axes = [UnitAxis(before.input[1], axis_before), UnitAxis(after.input[1], 1 - axis_after)]
