@@ -4,6 +4,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,19 +45,27 @@ def model_on_device(function: Function, examples: np.ndarray) -> Iterator[tuple[
             with _without_tf32():
                 yield Model(forward, batch_size, function.cost // GPU_SPEED, parallel_map), device
             return
+        yield _cpu_model(function, parallel_map, users_threads), torch.device("cpu")
 
-        def prune(probes: torch.Tensor) -> TensorFunction:
-            return _on_cpu_tensors(function.pruned(probes.numpy(), parallel_map), users_threads)
 
-        model = Model(
-            _on_cpu_tensors(function, users_threads),
-            function.batch_size,
-            function.cost,
-            parallel_map,
-            least_calls=CALLS_FOR_THREADS if function.thread_safe else 1,
-            prune=prune if function.prunable else None,
-        )
-        yield model, torch.device("cpu")
+def _cpu_model(function: Function, parallel_map: ParallelMap, users_threads: int) -> Model:
+    def prune(probes: torch.Tensor) -> Model:
+        return _cpu_model(function.pruned(probes.numpy(), parallel_map), parallel_map, users_threads)
+
+    @cache
+    def rounded() -> Model | None:
+        faster = function.rounded()
+        return None if faster is None else _cpu_model(faster, parallel_map, users_threads)
+
+    return Model(
+        _on_cpu_tensors(function, users_threads),
+        function.batch_size,
+        function.cost,
+        parallel_map,
+        least_calls=CALLS_FOR_THREADS if function.thread_safe else 1,
+        prune=prune if function.prunable else None,
+        rounded=rounded,
+    )
 
 
 def _on_gpu(function: Function, device: torch.device, examples: np.ndarray) -> TensorFunction | None:

@@ -54,6 +54,10 @@ class Function(ABC):
         """A cheaper function that has the same outputs on the rows `probes`."""
         return self
 
+    def rounded(self) -> Function | None:
+        """A faster function that multiplies with fewer bits, or None if there is none on this processor."""
+        return None
+
     def shuffled(self, rng: np.random.Generator) -> Function | None:
         """The same network with the weights of each layer shuffled, or None if its weights are not known."""
         return None
@@ -151,6 +155,10 @@ class FunctionWrapper(Function):
 
     def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         return replace(self, inner=self.inner.pruned(self.inner_rows(probes), parallel_map))
+
+    def rounded(self) -> Function | None:
+        inner = self.inner.rounded()
+        return None if inner is None else replace(self, inner=inner)
 
     def shuffled(self, rng: np.random.Generator) -> Function | None:
         inner = self.inner.shuffled(rng)

@@ -83,7 +83,7 @@ class GraphFunction(Function):
         from rlshap.runtime.operations import count_work
 
         n_rows = self.fixed_batch or 1
-        feed = self._feed(np.zeros((n_rows, *self.shape)))
+        feed = self.feed(np.zeros((n_rows, *self.shape)))
         return count_work(self.model, lambda model: open_session(model).run(None, feed), n_rows)
 
     def shuffled(self, rng: np.random.Generator) -> Function | None:
@@ -96,12 +96,12 @@ class GraphFunction(Function):
     def prunable(self) -> bool:
         return b"Relu" in self.model and self.fixed_batch is None
 
-    def _feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def feed(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         return {self._input_name: np.ascontiguousarray(rows, self._input_dtype).reshape(-1, *self.shape)}
 
     def raw_output(self, rows: np.ndarray) -> np.ndarray:
         """The output of one call, in the shape that the graph gives it."""
-        return self.session.run(None, self._feed(rows))[0]
+        return self.session.run(None, self.feed(rows))[0]
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         size = self.fixed_batch
@@ -113,9 +113,14 @@ class GraphFunction(Function):
 
     def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         """Without the ReLU units that stay silent on all probes."""
-        feeds = [self._feed(batch) for batch in np.array_split(probes, 1 + len(probes) // PRUNING_ROWS)]
+        feeds = [self.feed(batch) for batch in np.array_split(probes, 1 + len(probes) // PRUNING_ROWS)]
         model = self._pruner.without_silent_units(feeds, parallel_map)
         return GraphFunction(model, self.shape) if model else self
+
+    def rounded(self) -> Function | None:
+        from rlshap.runtime.bfloat16 import in_bfloat16
+
+        return in_bfloat16(self)
 
     @cached_property
     def _pruner(self) -> Pruner:

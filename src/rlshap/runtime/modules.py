@@ -77,6 +77,9 @@ class TorchFunction(Function):
     def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         return self.graph.pruned(probes, parallel_map) if self.graph else self
 
+    def rounded(self) -> Function | None:
+        return self.graph.rounded() if self.graph else None
+
     def shuffled(self, rng: np.random.Generator) -> Function | None:
         return self.graph.shuffled(rng) if self.graph else None
 

@@ -60,6 +60,10 @@ class Estimate:
         errors = linear_map(self.errors.flatten(1)).unflatten(1, self.errors.shape[1:])
         return Estimate(values, errors)
 
+    def with_error(self, error: Tensor) -> Estimate:
+        """With one more replicate, for a further error (player, output) that all states have."""
+        return Estimate(self.values, torch.cat([self.errors, error.expand(len(self.errors), 1, -1, -1)], 1))
+
     def adding_up_to(self, totals: Tensor) -> Estimate:
         """Give every player an equal share of what the values lack of `totals` (state, output)."""
         values = self.values.double()

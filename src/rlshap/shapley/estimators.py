@@ -163,7 +163,7 @@ def _sample(
     except EnumerationIsCheaper:
         game.use_exact_model()
         return exact(game, scheduler)
-    return mean.estimate
+    return mean.estimate if sampler.rounding_error is None else mean.estimate.with_error(sampler.rounding_error)
 
 
 def _pilot_pairs(game: Game, precision: Precision) -> int:

@@ -69,8 +69,15 @@ class Game(ABC):
     def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:  # noqa: B027
         """Make payoffs cheaper if so many queries repay that. They must change by far less than the tolerance."""
 
+    def use_rounded_model(self) -> bool:
+        """Make payoffs cheaper by multiplying with fewer bits, and return whether that was possible."""
+        return False
+
+    def use_unrounded_model(self) -> None:  # noqa: B027
+        """Undo `use_rounded_model`."""
+
     def use_exact_model(self) -> None:  # noqa: B027
-        """Undo `use_cheaper_model`."""
+        """Undo both `use_cheaper_model` and `use_rounded_model`."""
 
 
 class Averaged(Game):
@@ -143,6 +150,12 @@ class RowSubset(Game):
     def use_cheaper_model(self, n_queries: int, tolerance: float, rng: np.random.Generator) -> None:
         if self.may_prune:
             self.game.use_cheaper_model(n_queries, tolerance * self.mass, rng)
+
+    def use_rounded_model(self) -> bool:
+        return self.may_prune and self.game.use_rounded_model()
+
+    def use_unrounded_model(self) -> None:
+        self.game.use_unrounded_model()
 
     def use_exact_model(self) -> None:
         self.game.use_exact_model()

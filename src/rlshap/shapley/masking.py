@@ -32,8 +32,10 @@ class Model:
     parallel_map: ParallelMap = map
     least_calls: int = 1
     """Even a small job is cut into this many calls, so that threads can share it."""
-    prune: Callable[[Tensor], TensorFunction] | None = None
-    """Makes a cheaper function with the same outputs on the given rows, by removing hidden units that stay off."""
+    prune: Callable[[Tensor], Model] | None = None
+    """Makes a cheaper model with the same outputs on the given rows, by removing hidden units that stay off."""
+    rounded: Callable[[], Model | None] = lambda: None
+    """Gives a faster model that multiplies with fewer bits, if there is one."""
 
 
 class MaskingGame(Game):
@@ -61,13 +63,12 @@ class MaskingGame(Game):
         self.weights = weights
         self.context_size = states.shape[1] - background.shape[1]
         self.player_of_input = np.pad(player_of_input, (0, self.context_size), constant_values=ALWAYS_PRESENT)
-        self._forward = model.forward
+        self._unrounded = model
+        self._use(model)
         self._may_prune = model.prune is not None
-        self.batch_size = max(1, min(model.batch_size, MOST_ENTRIES // states.shape[1]))
 
         self.n_states = len(states)
         self.n_players = int(player_of_input.max()) + 1
-        self.query_cost = model.cost
         # A costly model gets smaller tasks, so that the threads finish at about the same time.
         multiplications_per_task = 2**32 if self.n_states >= MANY_STATES else 2**30
         self.queries_per_task = max(2**14, min(self.queries_per_task, multiplications_per_task // max(1, model.cost)))
@@ -78,6 +79,11 @@ class MaskingGame(Game):
         if background_outputs is None and not self.context_size:  # with a context they depend on the state
             background_outputs = self.evaluate(background)
         self.background_outputs = background_outputs
+
+    def _use(self, model: Model) -> None:
+        self._forward = model.forward
+        self.query_cost = model.cost
+        self.batch_size = max(1, min(model.batch_size, MOST_ENTRIES // self.states.shape[1]))
 
     def evaluate(self, inputs: Tensor) -> Tensor:
         """The model's outputs for any number of rows."""
@@ -202,11 +208,24 @@ class MaskingGame(Game):
         states = np.tile(np.arange(half) % self.n_states, 2)  # a mask and its complement go to the same state
         rows = rng.permutation(max(n_probes, len(self.weights)))[:n_probes] % len(self.weights)
         self.totals()  # computes and keeps the base, which must come from the whole model
-        self._forward = self.model.prune(torch.cat([self.mixed_inputs(states, masks, rows), self.states]))
+        self._unrounded = self.model.prune(torch.cat([self.mixed_inputs(states, masks, rows), self.states]))
+        self._use(self._unrounded)
         self._may_prune = False
 
+    def use_rounded_model(self) -> bool:
+        rounded = self._unrounded.rounded()
+        if rounded is None:
+            return False
+        self.totals()  # as before pruning
+        self._use(rounded)
+        self._may_prune = False
+        return True
+
+    def use_unrounded_model(self) -> None:
+        self._use(self._unrounded)
+
     def use_exact_model(self) -> None:
-        self._forward = self.model.forward
+        self._use(self.model)
 
 
 def _largest_kurtosis(columns: Tensor, negligible_std: Tensor | float) -> float:

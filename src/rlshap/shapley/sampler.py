@@ -16,6 +16,7 @@ from rlshap.shapley.design import draw_design
 from rlshap.shapley.estimate import Estimate, RunningMean
 from rlshap.shapley.games import Game
 from rlshap.shapley.regression import Regression
+from rlshap.shapley.rounding import rounding_repays, try_rounding
 from rlshap.shapley.scheduler import Job, Scheduler, cached_chunks
 from rlshap.shapley.tuning import TUNING
 
@@ -62,6 +63,8 @@ class Sampler:
         self.rng = rng
         self.scheduler = scheduler
         self.n_queries = 0
+        self.rounding_error: Tensor | None = None
+        self._may_round = True
         self.all_states = np.arange(game.n_states)
         allowed_norm = precision.unit * precision.tolerance * math.sqrt(game.n_players * game.n_outputs)
         self._error_scale = (1 / allowed_norm).to(game.dtype).repeat(TUNING.replicates * game.n_players)
@@ -138,7 +141,7 @@ class Sampler:
 
     def evaluate(self, plan: Sequence[PlannedDesign]) -> Iterator[EvaluatedDesign]:
         """Draw each planned design, and evaluate it for its states."""
-        self.game.use_cheaper_model(int(count_queries(plan)), self.precision.tolerance, self.rng)
+        self._use_cheaper_model(int(count_queries(plan)))
         designs = self._in_parts(plan)
         while group := list(itertools.islice(designs, TUNING.designs_at_once)):
             # Each design gets its generator here, so that the threads' order cannot change what is drawn.
@@ -148,6 +151,17 @@ class Sampler:
             for job, chunks in zip(jobs, self.scheduler.run(jobs, self.game), strict=True):
                 self.n_queries += job.queries_per_state * len(job.states)
                 yield EvaluatedDesign(job.states, job.queries_per_state // 2, Estimate.concatenate(chunks))
+
+    def _use_cheaper_model(self, n_queries: int) -> None:
+        self.game.use_cheaper_model(n_queries, self.precision.tolerance, self.rng)
+        if not (self._may_round and rounding_repays(self.game, n_queries)):
+            return
+        self._may_round = False
+        allowed_error = self.precision.unit * self.precision.tolerance
+        self.rounding_error = try_rounding(self.game, allowed_error, self.rng)
+        if self.rounding_error is not None:
+            share_left = 1 - float((self.rounding_error / allowed_error).square().mean())
+            self._error_scale = self._error_scale / math.sqrt(share_left)
 
     def _in_parts(self, plan: Sequence[PlannedDesign]) -> Iterator[PlannedDesign]:
         """The plan with each large design replaced by several equal, smaller ones.

@@ -110,5 +110,15 @@ class Tuning:
     pruning_overhead: float = 2e8
     """What building the pruned model costs beside its probes, in multiplications."""
 
+    # Multiplying with fewer bits (see `rounding`)
+
+    rounding_probe_states: int = 32
+    queries_per_rounding_probe: int = 6
+    """So many faster queries repay one of the probe, which is evaluated both ways."""
+    rounding_overhead: float = 4e9
+    """What building the rounded model costs beside that, in multiplications."""
+    most_rounding_share: float = 0.08
+    """Of the allowed variance."""
+
 
 TUNING = Tuning()
