@@ -111,3 +111,12 @@ def test_a_fault_that_returns_something_else_is_named(agent, result, message):
     fault = fault_from(lambda self, readings, steps, memories: result(readings))
     with pytest.raises(rlshap.RlshapError, match=f"Custom.transform .* returned {message}"):
         rlshap.collect(agent, episodes=3, faults={"speed": fault})
+
+
+def test_every_plot_is_a_function_and_a_page_is_planned_without_matplotlib(python):
+    python("""
+import inspect, sys, rlshap.jobs.runner, rlshap.report.page
+assert "matplotlib" not in sys.modules
+from rlshap import plots
+assert len(plots.__all__) > 25 and all(inspect.isfunction(getattr(plots, name)) for name in 2 * plots.__all__)
+""")

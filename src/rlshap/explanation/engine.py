@@ -7,8 +7,8 @@ from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import stdtrit
 
 from rlshap.errors import RlshapError
 from rlshap.execution.parallel import run_tasks
@@ -233,7 +233,7 @@ def _mixture_errors(
         np.array([shift.stderr.square().cpu().numpy() for shift in shifts]),
     )
     # This error is itself estimated from few blocks. It is widened so that ±1.96 stderr covers 95% all the same.
-    widening = stdtrit(max(1, len(shifts) - 1), 0.975) / 1.96
+    widening = scipy.special.stdtrit(max(1, len(shifts) - 1), 0.975) / 1.96
     return of_importance, widening * np.sqrt(variance_between_blocks(of_values))
 
 

@@ -8,7 +8,8 @@ import xarray as xr
 from rlshap.errors import RlshapError
 from rlshap.execution.progress import announce
 from rlshap.jobs.study import Job
-from rlshap.report.overlay_film import SALIENCY_FILM, film_saliency
+from rlshap.report.overlay_film import film_saliency
+from rlshap.report.parts import SALIENCY_FILM
 from rlshap.results import flagged
 from rlshap.rollouts.play import policy_mode
 from rlshap.rollouts.video import still_frames

@@ -77,7 +77,9 @@ class Forecast:
 
 def run_job(request: Request, command: str) -> Run:
     """An error in an optional study is raised only after the other studies have run and the report is written."""
-    postpone_import("h5netcdf", "rlshap.report.page")
+    postpone_import("scipy.special", "h5netcdf", "rlshap.report.page")
+    if request.depth != "explain":  # which needs matplotlib only once its workers are drawing
+        postpone_import("rlshap.plots.theme")
     if request.videos:
         require("imageio_ffmpeg", "video")
     with _doubts_left_to_the_report():
@@ -105,15 +107,15 @@ def run_job(request: Request, command: str) -> Run:
 
 
 def _present(run: RunWriter, job: Job, request: Request) -> Path:
-    """Write the films and the report. They need matplotlib, for which the first episodes should not wait."""
-    from rlshap.jobs.failure_films import film_failures
-    from rlshap.jobs.films import film
+    """Write the films and the report, whose imports the first episodes should not wait for."""
     from rlshap.report.page import write_report
 
-    if request.videos and request.depth in ("stress", "sheet"):
-        film_failures(run, job)
-    elif request.videos:
-        film(run, job)
+    if request.videos:
+        from rlshap.jobs.failure_films import film_failures
+        from rlshap.jobs.films import film
+
+        make_films = film_failures if request.depth in ("stress", "sheet") else film
+        make_films(run, job)
     return write_report(run)
 
 

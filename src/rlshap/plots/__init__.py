@@ -4,45 +4,8 @@ A figure of one panel returns its Axes, and one of several its Figure. No global
 your own rcParams come before rlshap's. With `size=(3.3, 2.3)`, in inches, a figure fits one column of a paper.
 """
 
-from rlshap.plots.background import background_dependence, background_error, background_time
-from rlshap.plots.blinding import importance_vs_return, return_distributions
-from rlshap.plots.closed_loop import deletion_curves, interactions, off_distribution
-from rlshap.plots.field import change, diagnosis, recovery
-from rlshap.plots.maps import hiding, mean_saliency, saliency, saliency_curves
-from rlshap.plots.margin_plots import fault_costs, margin_curves, margins
-from rlshap.plots.rankings import comparison, importance, output_heatmap, rankings
-from rlshap.plots.time import rl_shap, shares, timeline
-from rlshap.plots.training import tracking
-from rlshap.plots.values import beeswarm, dependence, waterfall
+import lazy_loader
 
-__all__ = [
-    "background_dependence",
-    "background_error",
-    "background_time",
-    "beeswarm",
-    "change",
-    "comparison",
-    "deletion_curves",
-    "dependence",
-    "diagnosis",
-    "fault_costs",
-    "hiding",
-    "importance",
-    "importance_vs_return",
-    "interactions",
-    "margin_curves",
-    "margins",
-    "mean_saliency",
-    "off_distribution",
-    "output_heatmap",
-    "rankings",
-    "recovery",
-    "return_distributions",
-    "rl_shap",
-    "saliency",
-    "saliency_curves",
-    "shares",
-    "timeline",
-    "tracking",
-    "waterfall",
-]
+# The names in __init__.pyi are imported on first use, so that a report's workers need not wait for matplotlib.
+__getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in _names if name not in ("closed_loop", "field", "maps", "margin_plots", "theme", "time")]

@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 from PIL import Image
 
+from rlshap import plots
 from rlshap.phrases import time_text
-from rlshap.plots import maps
-from rlshap.plots.theme import TOP, leading
 from rlshap.runs.folder import Run
 from rlshap.studies.policy.saliency import Regions
 
@@ -24,7 +23,7 @@ def explorer_data(run: Run, name: str) -> dict[str, Any]:
     """Of the timeline of this name. Arrays are in base 64, with the dimensions (output, feature, step)."""
     episode = run[name].transpose("output", "feature", "state", ...)
     has_image = "image" in episode.coords
-    names = leading(episode, TOP_REGIONS if has_image else TOP)
+    names = plots.theme.leading(episode, TOP_REGIONS if has_image else plots.theme.TOP)
     n_features = episode.sizes["feature"] if has_image else len(names)
     n_steps = max(1, MOST_CELLS // (n_features * episode.sizes["output"]))
     first = int(episode["moment"].argmax("state")) if "moment" in episode else 0
@@ -79,12 +78,12 @@ def _map(episode: xr.Dataset) -> dict[str, Any]:
         "features": _base64(regions.features, "<i2"),
         "pictures": pictures,
         "style": {
-            "up": maps.FOR,
-            "down": maps.AGAINST,
-            "dimmed": maps.DIMMED,
-            "mostOpaque": maps.MOST_OPAQUE,
-            "hiddenBelow": maps.HIDDEN_BELOW,
-            "shownFrom": maps.SHOWN_FROM,
+            "up": plots.maps.FOR,
+            "down": plots.maps.AGAINST,
+            "dimmed": plots.maps.DIMMED,
+            "mostOpaque": plots.maps.MOST_OPAQUE,
+            "hiddenBelow": plots.maps.HIDDEN_BELOW,
+            "shownFrom": plots.maps.SHOWN_FROM,
         },
     }
 

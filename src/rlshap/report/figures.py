@@ -18,10 +18,11 @@ import pandas as pd
 import xarray as xr
 from PIL import Image
 
+from rlshap import plots
 from rlshap.errors import RlshapError, RlshapWarning
+from rlshap.execution.imports import postpone_import
 from rlshap.execution.parallel import run_tasks, workers_are_running
 from rlshap.execution.resources import Arrays, resources, using
-from rlshap.plots.theme import detached, new_figure, table_of
 from rlshap.report.parts import Exhibit
 from rlshap.runs.files import replacing, write_csv
 
@@ -85,12 +86,12 @@ class Drawing:
 
     def save(self) -> Arrays:
         """One figure that cannot be drawn does not cost the page. A file that cannot be written does."""
-        with detached(), warnings.catch_warnings():
+        with plots.theme.detached(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph")
             try:
                 drawn: Any = self.exhibit.draw()
                 save_figure(drawn, self.stem)
-                data = table_of(drawn) if self.exhibit.data is None else self.exhibit.data
+                data = plots.theme.table_of(drawn) if self.exhibit.data is None else self.exhibit.data
                 write_csv(self.stem.with_suffix(".csv"), _as_table(data), digits=CSV_DIGITS)
             except RlshapError:
                 raise
@@ -114,8 +115,10 @@ class Drawing:
 def rehearse() -> None:
     """Draw a figure for nobody, so that a new worker has its modules and fonts when the real ones come."""
     importlib.import_module("rlshap.report.page")
-    with detached():
-        figure = new_figure(1, 1)
+    for name in dir(plots):
+        getattr(plots, name)
+    with plots.theme.detached():
+        figure = plots.theme.new_figure(1, 1)
         figure.text(0, 0, "θ = 1")
         for kind in ("png", "pdf"):
             figure.savefig(io.BytesIO(), format=kind)
@@ -149,6 +152,7 @@ def save_exhibits(exhibits: list[Exhibit], folder: Path, *, use_workers: bool) -
     drawings = [Drawing(exhibit, folder.absolute() / exhibit.name) for exhibit in slow_first]
     workers = resources().workers if use_workers and (len(drawings) > FEW or workers_are_running()) else 1
     with using(cluster=None, store=None, workers=workers):  # a cluster's workers could not write to this folder
+        postpone_import("rlshap.plots.theme", "fontTools.subset")
         seconds = SECONDS_PER_FIGURE * len(drawings)
         saved = run_tasks(
             Drawing.save, drawings, label="Drawing figures", identity=None, expected_seconds=seconds, takes_part=True

@@ -14,7 +14,6 @@ from rlshap.plots.maps import as_maps, colour_limit, overlaid, shown_values
 from rlshap.plots.theme import Selection
 from rlshap.runs.files import replacing
 
-SALIENCY_FILM = "videos/saliency.mp4"  # in a run folder
 LEAST_PIXELS = 320  # on the longer side
 
 

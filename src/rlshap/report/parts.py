@@ -1,14 +1,20 @@
 """What a page is made of, and how a study is declared for the report."""
 
+from __future__ import annotations  # so that inspect.signature works without the imports for type checking
+
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xarray as xr
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from rlshap.runs.folder import Run
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+SALIENCY_FILM = "videos/saliency.mp4"  # in a run folder
 
 Table = list[list[str]]
 """Rows of cells. The first row is the header."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 ALPHA = 0.05
 RANK_VARIANCE = 1.06  # how much larger Fisher's variance is for ranks (Fieller, Hartley and Pearson, 1957)
@@ -25,7 +25,7 @@ class Interval(NamedTuple):
 
 
 def t_quantile(n_samples: float, alpha: float = ALPHA) -> float:
-    return float(special.stdtrit(max(n_samples - 1, 1), 1 - alpha / 2))
+    return float(scipy.special.stdtrit(max(n_samples - 1, 1), 1 - alpha / 2))
 
 
 def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
@@ -42,7 +42,7 @@ def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
     std = values.std(-1)
     skewness = ((deviations / np.where(std > 0, std, 1)[..., None]) ** 3).mean(-1)
     quantile = t_quantile(count, alpha)
-    correction = skewness * (2 * special.ndtri(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
+    correction = skewness * (2 * scipy.special.ndtri(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
     stderr = std / np.sqrt(count - 1)
     return Interval(
         mean,
@@ -86,8 +86,8 @@ def kept_interval(blinded: np.ndarray, full: np.ndarray, random: np.ndarray, alp
 def rate_interval(n_events: int, n_episodes: int, alpha: float = ALPHA) -> Interval:
     """Clopper and Pearson's interval for a rate."""
     n_others = n_episodes - n_events
-    low = special.betaincinv(n_events, n_others + 1, alpha / 2) if n_events else 0.0
-    high = special.betaincinv(n_events + 1, n_others, 1 - alpha / 2) if n_others else 1.0
+    low = scipy.special.betaincinv(n_events, n_others + 1, alpha / 2) if n_events else 0.0
+    high = scipy.special.betaincinv(n_events + 1, n_others, 1 - alpha / 2) if n_others else 1.0
     return Interval.of(n_events / n_episodes, low, high)
 
 
@@ -100,7 +100,7 @@ def correlation_interval(x: np.ndarray, y: np.ndarray, *, of_ranks: bool = False
     r = float(np.corrcoef(x, y)[0, 1])
     if len(x) == 3:
         return Interval.of(r, -1.0, 1.0)
-    half_width = special.ndtri(1 - ALPHA / 2) * np.sqrt((RANK_VARIANCE if of_ranks else 1) / (len(x) - 3))
+    half_width = scipy.special.ndtri(1 - ALPHA / 2) * np.sqrt((RANK_VARIANCE if of_ranks else 1) / (len(x) - 3))
     with np.errstate(divide="ignore"):
         centre = np.arctanh(r)
     return Interval.of(r, np.tanh(centre - half_width), np.tanh(centre + half_width))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import softmax
 from torch import nn
 
 from rlshap.errors import RlshapError
@@ -131,4 +131,4 @@ class _Softmax:
     def __call__(self, logits: Any) -> Any:
         if not isinstance(logits, np.ndarray):
             return torch.cat([logits[:, block].softmax(1) for block in self.blocks], dim=1)
-        return np.hstack([softmax(logits[:, block], axis=1) for block in self.blocks])
+        return np.hstack([scipy.special.softmax(logits[:, block], axis=1) for block in self.blocks])

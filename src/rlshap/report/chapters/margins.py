@@ -8,7 +8,6 @@ import xarray as xr
 
 from rlshap import plots
 from rlshap.phrases import counted, four_digits, listed
-from rlshap.plots.margin_plots import most_fragile
 from rlshap.report import questions
 from rlshap.report.numbers import correlation, percent, percent_interval, return_text, two_digits
 from rlshap.report.parts import Answer, Chapter, Exhibit, Section, Table, listed_film, records, without_empty_columns
@@ -85,7 +84,7 @@ def sheet_rows(result: xr.Dataset, dead: xr.Dataset | None = None) -> Table:
     table = [["Sensor", "Its standard deviation", *(fault.capitalize() for fault in faults)]]
     if dead is not None:
         table[0].append("Ends early if it reads zero" if "max_falls" in dead.attrs else "Lead kept if it reads zero")
-    for feature in most_fragile(result, result.sizes["feature"]):
+    for feature in plots.margin_plots.most_fragile(result, result.sizes["feature"]):
         std = float(result["std"].sel(feature=feature))
         row = [feature, two_digits(std) if std else "constant", *(texts.get((feature, fault), "") for fault in faults)]
         if dead is not None:

@@ -5,7 +5,6 @@ import xarray as xr
 
 from rlshap import plots
 from rlshap.phrases import counted, listed, place_text, time_text
-from rlshap.plots.field import most_changed
 from rlshap.report import questions
 from rlshap.report.chapters.importance import setting
 from rlshap.report.numbers import digits, percent, plus_minus, rounded
@@ -35,7 +34,7 @@ def _stamp(result: xr.Dataset, name: str) -> object:
 
 def _what_happened(run: Run) -> str:
     result = run.why
-    one = result.sel(output=most_changed(result))
+    one = result.sel(output=plots.field.most_changed(result))
     place = _place(run, int(result["row"]), _stamp(result, "timestamp"))
     now, before = digits(one["prediction"]), digits(one["before"])
     steps = counted(result.sizes["before_step"], "step")
@@ -52,7 +51,7 @@ def _what_happened(run: Run) -> str:
 
 
 def _cause(result: xr.Dataset) -> str:
-    one = result.sel(output=most_changed(result))
+    one = result.sel(output=plots.field.most_changed(result))
     change = float(one["prediction"] - one["before"])
     if abs(change) < SLIGHT * one["unit"]:
         if not one["usual_shap"].any():
@@ -97,7 +96,7 @@ def answers(run: Run) -> list[Answer]:
 
 def change_table(result: xr.Dataset) -> Table:
     """For the output that changed most, with the feature that moved it most first."""
-    name = most_changed(result)
+    name = plots.field.most_changed(result)
     one = result.sel(output=name)
     finest = 0.002 * float(one["unit"])
     inputs = result[["reading", "reading_before", "usual_low", "usual_high", "out_of_range"]].to_dataframe()
@@ -119,7 +118,7 @@ def change_table(result: xr.Dataset) -> Table:
 
 def section(run: Run) -> Section:
     result = run.why
-    name = most_changed(result)
+    name = plots.field.most_changed(result)
     caption = (
         f"What each feature added to {name}. Left: since the steps before, which explains the change. Right: against "
         "all usual steps, which explains the output's whole value. Orange raises it and blue lowers it."

@@ -7,7 +7,6 @@ import xarray as xr
 
 from rlshap import plots
 from rlshap.phrases import listed
-from rlshap.plots.closed_loop import CLEAR
 from rlshap.report.numbers import percent, plus_minus, rounded
 from rlshap.report.parts import Chapter, Exhibit, Section, records
 from rlshap.runs.folder import Run
@@ -32,8 +31,8 @@ def section(run: Run) -> Section:
         answer += f" A failure in under {result.attrs['unseen_rate']:.1%} of the episodes could have been missed."
     exhibit = Exhibit(
         "return_interactions",
-        f"How pairs of features interact in earning the return. A dot marks those that are more than {CLEAR} standard "
-        "errors from zero.",
+        f"How pairs of features interact in earning the return. A dot marks those that are more than "
+        f"{plots.closed_loop.CLEAR} standard errors from zero.",
         lambda: plots.interactions(result),
     )
     return Section(
@@ -72,7 +71,8 @@ def _findings(result: xr.Dataset) -> list[str]:
         sentences.append(f"Adding up the effects of single features misses {percent(single)} of the return's variance.")
     if math.isfinite(single) and math.isfinite(pairs):
         sentences[-1] += f" With the effects of pairs, {percent(pairs)} is missed."
-    clear = result["interaction"].where(abs(result["interaction"]) > CLEAR * result["interaction_stderr"], 0).values
+    is_clear = abs(result["interaction"]) > plots.closed_loop.CLEAR * result["interaction_stderr"]
+    clear = result["interaction"].where(is_clear, 0).values
     for sign, meaning in ((1, "are needed together"), (-1, "stand in for each other")):
         if (sign * clear).max() > 1e-9 * abs(result["full"]):
             pair = np.unravel_index((sign * clear).argmax(), clear.shape)

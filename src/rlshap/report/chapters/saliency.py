@@ -7,11 +7,9 @@ import xarray as xr
 
 from rlshap import plots
 from rlshap.phrases import counted, listed
-from rlshap.plots.maps import PANELS
 from rlshap.report import questions
 from rlshap.report.numbers import correlation, percent, percent_interval, return_text, with_range
-from rlshap.report.overlay_film import SALIENCY_FILM
-from rlshap.report.parts import Answer, Chapter, Exhibit, Section, Table, film_cell, films_of
+from rlshap.report.parts import SALIENCY_FILM, Answer, Chapter, Exhibit, Section, Table, film_cell, films_of
 from rlshap.runs.folder import Run
 from rlshap.studies.policy.saliency import OURS, RANDOM, Regions, support_of
 
@@ -88,8 +86,8 @@ def _of_image(explanation: xr.Dataset, index: int) -> str:
 def _telling_states(explanation: xr.Dataset) -> list[int]:
     """States from the half in which the images matter most, evenly spread over that half."""
     support = abs(support_of(explanation)[0][:, _is_region(explanation)]).sum(1)
-    ranked = np.argsort(-support)[: max(PANELS, len(support) // 2)]
-    positions = ranked[np.unique(np.linspace(0, len(ranked) - 1, PANELS).astype(int))]
+    ranked = np.argsort(-support)[: max(plots.maps.PANELS, len(support) // 2)]
+    positions = ranked[np.unique(np.linspace(0, len(ranked) - 1, plots.maps.PANELS).astype(int))]
     return explanation["state"].values[np.sort(positions)].tolist()
 
 

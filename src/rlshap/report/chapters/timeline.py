@@ -4,7 +4,6 @@ import numpy as np
 import xarray as xr
 
 from rlshap import plots
-from rlshap.plots.time import DEFAULT_STEPS
 from rlshap.report.parts import Chapter, Exhibit, Section, first_varying_output, of_first_outputs
 from rlshap.runs.folder import Run
 
@@ -24,11 +23,11 @@ def _around(episode: xr.Dataset, row: int | None) -> xr.Dataset:
     """The unbroken steps that the figures show: those near this row, or else the first."""
     if row is not None:
         centre = int(abs(episode["time"] - row).argmin("state"))
-        start = max(0, centre - DEFAULT_STEPS // 2)
-        episode = episode.isel(state=slice(start, start + DEFAULT_STEPS))
-        is_near = abs(episode["time"].values - row) <= DEFAULT_STEPS
+        start = max(0, centre - plots.time.DEFAULT_STEPS // 2)
+        episode = episode.isel(state=slice(start, start + plots.time.DEFAULT_STEPS))
+        is_near = abs(episode["time"].values - row) <= plots.time.DEFAULT_STEPS
         return episode.isel(state=np.flatnonzero(is_near))
-    return episode.isel(state=slice(DEFAULT_STEPS))
+    return episode.isel(state=slice(plots.time.DEFAULT_STEPS))
 
 
 def _exhibits(shown: xr.Dataset, where: str, prefix: str = "") -> list[Exhibit]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from rlshap.studies.closed_loop.margins import dose_response
 from rlshap.studies.statistics import ALPHA
@@ -162,7 +162,7 @@ class Curve:
     def _clearly_failing(self) -> np.ndarray:
         stretches = self._stretches
         freedom = stretches.episodes - 1
-        half_width = special.stdtrit(freedom, 1 - CLEAR) * np.sqrt(stretches.variance / freedom)
+        half_width = scipy.special.stdtrit(freedom, 1 - CLEAR) * np.sqrt(stretches.variance / freedom)
         return stretches.loss - half_width > self.criterion.allowed_loss + ROUNDING
 
     @cached_property
