@@ -7,7 +7,7 @@ a small robot's physics. The readings go into `MjData.timer` and nowhere else, s
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -34,5 +34,6 @@ def _clock_pointer() -> ctypes.c_void_p | None:
     for folder in getattr(sys.modules["mujoco"], "__path__", ()):
         for name in LIBRARY_NAMES:
             for library in Path(folder).glob(name):
-                return ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time")
+                with suppress(OSError, ValueError):  # a later MuJoCo may have no such pointer
+                    return ctypes.c_void_p.in_dll(ctypes.CDLL(str(library)), "mjcb_time")
     return None
