@@ -12,6 +12,7 @@ import rlshap
 from rlshap.checks.policy import mixed_rows
 from rlshap.loaders.load import DEMO
 from rlshap.runtime.functions import agree
+from rlshap.runtime.graphs import GraphFunction
 
 N_STATES = 1000
 N_CHECKED = 16
@@ -61,6 +62,11 @@ class Case:
         probes = mixed_rows(states, background, inputs, np.random.default_rng(0), PRUNING_PROBES)
         assert agree(whole(probes), policy(probes))
         return {"whole": whole.model, "pruned": whole.pruned(probes).model}
+
+    @cached_property
+    def rounded(self):
+        """The pruned network in bfloat16, or None if rlshap would not use that here."""
+        return GraphFunction(self.graphs["pruned"], self.rows(self.states).shape[1:]).rounded()
 
 
 def public(name):

@@ -7,7 +7,7 @@ import shap
 import torch
 from common import timed
 from gpu import captum_values
-from peer_tools import first_states, onnx_function, shapiq_values
+from peer_tools import first_states, on_all_cores, onnx_function, shapiq_values
 from shap.utils._legacy import DenseData
 from sklearn.cluster import KMeans
 
@@ -67,10 +67,13 @@ class Peers:
         """The values of the first states, the seconds for each, and those of the set-up."""
         np.random.seed(seed)  # noqa: NPY002, because shap draws from this generator
         states = self.states[:n_states]
-        graph = self.case.graphs[network]
+        if network == "rounded":
+            function = on_all_cores(self.case.rounded)
+        else:
+            function = onnx_function(self.case.graphs[network], self.memories)
         uses_centres = tool.startswith("shapiq") or tool.endswith("KMeans")
         rows, weights, set_up = self.centres(setting[0], seed) if uses_centres else (self.background, None, 0)
-        explain = self._explainer(tool, setting, seed, onnx_function(graph, self.memories), rows, weights)
+        explain = self._explainer(tool, setting, seed, function, rows, weights)
         if tool.startswith("shapiq") and tool not in self.warm:  # its imports are not counted
             explain(states[:1])
             self.warm.add(tool)

@@ -7,6 +7,9 @@ import onnxruntime
 from lightgbm import LGBMRegressor
 from shapiq import approximator
 
+from rlshap.execution.resources import thread_map
+from rlshap.runtime.modules import torch_threads
+
 ROWS_PER_CALL = 4096
 
 
@@ -26,6 +29,17 @@ def onnx_function(graph, memories=None):
     def function(rows):
         parts = np.array_split(np.asarray(rows, "f4"), 1 + len(rows) // ROWS_PER_CALL)
         return np.concatenate([batch(part) for part in parts])
+
+    return function
+
+
+def on_all_cores(rounded):
+    """The policy in bfloat16, with a batch on each core as rlshap runs it."""
+
+    def function(rows):
+        parts = np.array_split(np.asarray(rows, "f4"), min(len(rows), 2 + 2 * (len(rows) // (2 * ROWS_PER_CALL))))
+        with torch_threads(1):
+            return np.concatenate(list(thread_map(rounded, parts)))
 
     return function
 

@@ -11,6 +11,7 @@ import math
 import warnings
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -120,15 +121,26 @@ def peer_points(peers):
             points[point.method, point.setting] = peer_point(peers, point.method, point.setting)
 
 
-def gain_from_pruning(peers, point):
-    """How many times as fast this setting is with the pruned network, timed in turns."""
-    if peers.case.graphs["pruned"] == peers.case.graphs["whole"]:
+def gain_from_our_network(peers, point):
+    """How many times as fast this setting is with the pruned network, in bfloat16 if that is faster still."""
+    networks = ["pruned"] if peers.case.graphs["pruned"] != peers.case.graphs["whole"] else []
+    networks += ["rounded"] if peers.case.rounded and not peers.case.memory_size else []
+    if not networks:
         return 1
-    whole, pruned = (
+    whole, *ours = (
         peer_point(peers, point.method, point.setting, SEEDS[:1], patience=3, network=network).seconds
-        for network in ("whole", "pruned")
+        for network in ("whole", *networks)
     )
-    return max(1, whole / pruned)
+    return max(1, whole / min(ours))
+
+
+def gain_from_rounding(case):
+    """How many times as long rlshap takes in float32 alone, as on a processor without bfloat16."""
+    if not case.rounded:
+        return 1
+    rounded = timed(case.explain)[1]
+    with mock.patch("rlshap.runtime.bfloat16.is_fast_here", return_value=False):
+        return timed(case.explain)[1] / rounded
 
 
 def measure(name, options):
@@ -149,7 +161,8 @@ def measure(name, options):
         "its seconds": seconds,
         "extrapolated": best[0].error > TARGET,
         "× best": seconds / own_seconds,
-        "× best, pruned": seconds / own_seconds / gain_from_pruning(peers, best[0]),
+        "× best, given our network": seconds / own_seconds / gain_from_our_network(peers, best[0]),
+        "× best, without bfloat16": seconds / own_seconds / gain_from_rounding(case),
         "× Sampling": sampling / own_seconds,
     }
     if name in SIX:
