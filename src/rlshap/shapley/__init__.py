@@ -15,9 +15,9 @@ coalitions and rows is rarely affordable, so both are sampled. Read the modules 
 6. estimators: the three entry points. `sampled` is the default, beside `exact` and `kernel_shap`.
 
 The rest stands apart: conditional and conditional_game (another way to fill in absent players), background_error
-(the error that comes from the background itself), interactions (indices for two players), scheduler (threads and
-progress) and tuning (the constants). "The paper" is Engelhardt, Lange, Wiskott and Konen (2024), on the reliability
-of SHAP values in reinforcement learning.
+(the error that comes from the background itself), interactions (indices for two players), rounding (products with
+fewer bits), scheduler (threads and progress) and tuning (the constants). "The paper" is Engelhardt, Lange, Wiskott
+and Konen (2024), on the reliability of SHAP values in reinforcement learning.
 
 Words that are used throughout:
 
