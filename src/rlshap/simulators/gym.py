@@ -23,6 +23,8 @@ from rlshap.simulators.vector import is_vector_env
 from rlshap.simulators.wrappers import OneKey
 from rlshap.spaces.layout import Layout, parts_of
 
+SMALL_ENVIRONMENT_SLOTS = 32
+
 
 def with_arguments(name: str, kwargs: Mapping[str, Any]) -> str:
     arguments = ", ".join(f"{key}={value!r}" for key, value in kwargs.items())
@@ -61,6 +63,13 @@ class GymEnvironment(Environment):
         if isinstance(self.source, str) and not IMPORT_PATH.fullmatch(self.source):
             return self.source
         return None
+
+    @property
+    def slots(self) -> int:  # type: ignore[override]
+        """Gymnasium's own environments are known to be small, so more of them share each call of the policy."""
+        spec = gym.registry.get(self.registered_id or "")
+        is_gymnasiums = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.")
+        return SMALL_ENVIRONMENT_SLOTS if is_gymnasiums and not self.kwargs else super().slots
 
     def wrapped(self, wrapper: Callable[..., gym.Env], **options: Any) -> GymEnvironment:
         return replace(self, wrappers=(*self.wrappers, Wrapper(wrapper, options)))
@@ -208,18 +217,18 @@ class GymSimulator(Simulator):
 
     def step(self, slots: Sequence[int], actions: np.ndarray) -> Transitions:
         rows = np.empty((len(slots), self._width), self._row_dtype)
-        outcomes = np.empty((len(slots), 3))
+        outcomes = []
         actions = actions.reshape(-1, *self._action_shape).copy()  # an environment may change its action in place
         for index, slot in enumerate(slots):
             try:
                 observation, reward, terminated, truncated, self._infos[slot] = self._envs[slot].step(actions[index])
-                outcomes[index] = float(reward), bool(terminated), bool(truncated)
+                outcomes.append((float(reward), bool(terminated), bool(truncated)))
                 if not (terminated or truncated):
                     rows[index] = self._layout.row(observation)
             except (Exception, Hung) as error:
                 raise _slot_error(slot, error) from error
             heartbeat.beat()
-        return Transitions(rows, outcomes[:, 0], outcomes[:, 1] > 0, outcomes[:, 2] > 0)
+        return Transitions(rows, *map(np.array, zip(*outcomes, strict=True)))
 
     def action_masks(self, slots: Sequence[int]) -> np.ndarray:
         try:
