@@ -1,17 +1,19 @@
 """Every kind of call through the library, small and large.
 
-python benchmarks/features.py [PART ...]     parts: latency, forward, sources, kinds
+python benchmarks/features.py [PART ...]     parts: latency, forward, rounding, sources, kinds
 """
 
 import logging
 import sys
 import tempfile
 import warnings
+from unittest import mock
 
 import numpy as np
 import shap
 import torch
 from common import SIX, error, folder, load, machine, reference, thousand_states, timed
+from peer_cases import CASES
 from threadpoolctl import threadpool_limits
 
 import rlshap
@@ -55,6 +57,20 @@ def forward():
         pairs += [(a.numpy(), b.numpy()) for a, b in pairs]
         best = max(2 * len(a) * len(b) ** 2 / timed(lambda: a @ b, 20)[1] for a, b in pairs)
     print(f"forward pass: {ours / 1e9:.0f} GFLOP/s, {ours / best:.0%} of the best bare product ({best / 1e9:.0f})")
+
+
+def rounding():
+    """What bfloat16 gains over float32 alone, as the median of three pairs of runs."""
+    for name, make_case in CASES.items():
+        case = make_case()
+        if not case.rounded:
+            continue
+        gains = []
+        for _ in range(3):
+            seconds = timed(case.explain)[1]
+            with mock.patch("rlshap.runtime.bfloat16.is_fast_here", return_value=False):
+                gains.append(timed(case.explain)[1] / seconds)
+        print(f"bfloat16, {name}: {np.median(gains):.2f}× float32", flush=True)
 
 
 def sources():
@@ -123,5 +139,5 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable()
     print(machine())
-    for part in sys.argv[1:] or ["latency", "forward", "sources", "kinds"]:
+    for part in sys.argv[1:] or ["latency", "forward", "rounding", "sources", "kinds"]:
         globals()[part]()

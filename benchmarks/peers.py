@@ -11,7 +11,6 @@ import math
 import warnings
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -134,15 +133,6 @@ def gain_from_our_network(peers, point):
     return max(1, whole / min(ours))
 
 
-def gain_from_rounding(case):
-    """How many times as long rlshap takes in float32 alone, as on a processor without bfloat16."""
-    if not case.rounded:
-        return 1
-    rounded = timed(case.explain)[1]
-    with mock.patch("rlshap.runtime.bfloat16.is_fast_here", return_value=False):
-        return timed(case.explain)[1] / rounded
-
-
 def measure(name, options):
     """All points, and a line of the summary."""
     case = CASES[name]()
@@ -162,7 +152,6 @@ def measure(name, options):
         "extrapolated": best[0].error > TARGET,
         "× best": seconds / own_seconds,
         "× best, given our network": seconds / own_seconds / gain_from_our_network(peers, best[0]),
-        "× best, without bfloat16": seconds / own_seconds / gain_from_rounding(case),
         "× Sampling": sampling / own_seconds,
     }
     if name in SIX:
