@@ -67,12 +67,12 @@ class Peers:
         """The values of the first states, the seconds for each, and those of the set-up."""
         np.random.seed(seed)  # noqa: NPY002, because shap draws from this generator
         states = self.states[:n_states]
+        uses_centres = tool.startswith("shapiq") or tool.endswith("KMeans")
+        rows, weights, set_up = self.centres(setting[0], seed) if uses_centres else (self.background, None, 0)
         if network == "rounded":
             function = on_all_cores(self.case.rounded)
         else:
-            function = onnx_function(self.case.graphs[network], self.memories)
-        uses_centres = tool.startswith("shapiq") or tool.endswith("KMeans")
-        rows, weights, set_up = self.centres(setting[0], seed) if uses_centres else (self.background, None, 0)
+            function = onnx_function(self.case.graphs[network], self.memories)  # with the centres' memories
         explain = self._explainer(tool, setting, seed, function, rows, weights)
         if tool.startswith("shapiq") and tool not in self.warm:  # its imports are not counted
             explain(states[:1])
