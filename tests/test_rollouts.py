@@ -129,9 +129,9 @@ def test_a_missing_renderer_names_the_package_and_loses_nothing(tmp_path, monkey
 
 SHARING = """
 import os, sys, time, numpy as np, rlshap
-from rlshap.execution import parallel, resources
+from rlshap.execution import parallel, resources, workers
 resources._available_cores = lambda: 2
-parallel.start_workers("os:getpid")
+workers.start_workers("os:getpid")
 parent = os.getpid()
 
 def work(task):

@@ -306,7 +306,7 @@ class Machine:
     def start_workers(self) -> None:
         """For a command that writes a report. The workers get ready while this process imports torch."""
         from rlshap.execution.imports import import_for_good
-        from rlshap.execution.parallel import start_workers
+        from rlshap.execution.workers import start_workers
 
         with rlshap.compute(workers=self.workers):
             start_workers("rlshap.jobs.warm_up:warm_up")

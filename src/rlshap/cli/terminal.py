@@ -71,7 +71,7 @@ def show_findings(page: Path, answers: Rows, trust: Rows = ()) -> None:
 
 def show_run(run: Run) -> None:
     """The top of the run's page, after the table that its command is for."""
-    from rlshap.execution.parallel import dismiss_workers
+    from rlshap.execution.workers import dismiss_workers
     from rlshap.report import summary
     from rlshap.report.trust import trust
 

@@ -1,60 +1,31 @@
 """Running a list of tasks in this process, in worker processes or on a Dask cluster, and resuming it from a store."""
 
-import math
-import os
-import pkgutil
-import signal
 import sys
-import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import cloudpickle
 import loky
 from threadpoolctl import ThreadpoolController
 
 from rlshap.errors import RlshapError
-from rlshap.execution.garbage import collect_less_garbage, lasting_objects
 from rlshap.execution.hashing import fingerprint
-from rlshap.execution.imports import SAFE_PATH, import_postponed, safe_child_processes
+from rlshap.execution.imports import import_postponed, safe_child_processes
 from rlshap.execution.progress import bar
-from rlshap.execution.resources import Arrays, compute, resources
+from rlshap.execution.resources import Arrays, resources
+from rlshap.execution.workers import executor_in_use, pack, pool, run_packed
 
 if TYPE_CHECKING:
     from distributed import Client
 
-WORKER_ENVIRONMENT = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1") | SAFE_PATH
-IDLE_SECONDS = 30  # workers exit after waiting this long for a task
 # Work goes to workers if it would take longer than this here. Starting them costs far more than using running ones.
 WORTH_STARTING_WORKERS = 1.5
 WORTH_RUNNING_WORKERS = 0.1
-MOST_EARLY_WORKERS = 4  # with this process, as many as the smallest report has figures
 
 Finished = Iterator[tuple[int, Arrays]]
 """The index and the result of each task, in the order in which they finish."""
-
-
-@dataclass
-class _PoolState:
-    last_used: float = -math.inf
-    size: int = 0
-
-    @property
-    def running(self) -> bool:
-        return time.monotonic() - self.last_used < IDLE_SECONDS
-
-    @property
-    def leaves_a_core(self) -> bool:
-        """As the workers do that a command starts early."""
-        return self.running and self.size < resources().cores
-
-
-_pool = _PoolState()
 
 
 def run_tasks[Task](
@@ -92,7 +63,7 @@ def run_tasks[Task](
             finished = _on_cluster(work, pending, here.cluster, cleanup)
         elif threaded:
             finished = ((index, work(task)) for index, task in pending.items())
-        elif takes_part and _pool.leaves_a_core:
+        elif takes_part and pool.leaves_a_core:
             finished = _beside_workers(work, pack(work), pending, cleanup, is_patient=True)
         else:
             finished = _on_this_machine(work, pending, expected_seconds, cleanup)
@@ -111,9 +82,9 @@ def _on_this_machine[Task](
     """Run tasks in this process until those that are left repay workers."""
     workers_requested = resources().workers is not None
     may_use_workers = resources().cores > 1
-    is_short = expected_seconds <= WORTH_STARTING_WORKERS if expected_seconds else len(pending) <= _pool.size + 1
-    is_last_core = _pool.size + 1 == resources().cores  # another worker would only repeat this process's imports
-    if (is_short or is_last_core) and len(pending) > 1 and _pool.leaves_a_core and not workers_requested:
+    is_short = expected_seconds <= WORTH_STARTING_WORKERS if expected_seconds else len(pending) <= pool.size + 1
+    is_last_core = pool.size + 1 == resources().cores  # another worker would only repeat this process's imports
+    if (is_short or is_last_core) and len(pending) > 1 and pool.leaves_a_core and not workers_requested:
         packed = None
         with suppress(RlshapError):
             packed = pack(work)
@@ -121,7 +92,7 @@ def _on_this_machine[Task](
             yield from _beside_workers(work, packed, pending, cleanup, is_patient=False)
             return
     while pending:
-        threshold = WORTH_RUNNING_WORKERS if _pool.running and _pool.size > 1 else WORTH_STARTING_WORKERS
+        threshold = WORTH_RUNNING_WORKERS if pool.running and pool.size > 1 else WORTH_STARTING_WORKERS
         if may_use_workers and len(pending) > 1 and (workers_requested or expected_seconds > threshold):
             try:
                 packed = pack(work)
@@ -139,51 +110,14 @@ def _on_this_machine[Task](
         yield index, result
 
 
-def start_workers(preparation: str) -> None:
-    """Start workers on the idle cores, while this process imports. Each calls `preparation`, as module:function."""
-    n_workers = min(resources().cores - 1, MOST_EARLY_WORKERS)
-    if n_workers and not _pool.running:
-        with safe_child_processes():
-            pool = _executor(n_workers)
-            for _ in range(n_workers):
-                pool.submit(_prepare, preparation)
-        _pool.last_used = time.monotonic()
-
-
-def _prepare(preparation: str) -> None:
-    with lasting_objects():
-        pkgutil.resolve_name(preparation)()
-
-
-def _executor(n_workers: int) -> Any:
-    warnings.filterwarnings(
-        "ignore", "A worker (was restarted|stopped)|Trying to resize", module="loky"
-    )  # no task is lost
-    _pool.size = n_workers
-    return loky.get_reusable_executor(
-        n_workers, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getcwd(),), env=WORKER_ENVIRONMENT
-    )
-
-
-def _pool_in_use(n_workers: int, cleanup: ExitStack) -> Any:
-    """The workers are killed if `cleanup` ends with an error."""
-    pool = _executor(n_workers)
-
-    def finish(kind: object, error: BaseException | None, traceback: object) -> None:
-        if error:
-            pool.shutdown(kill_workers=True)
-        _pool.last_used = -math.inf if error else time.monotonic()
-
-    cleanup.push(finish)
-    return pool
-
-
 def _in_workers[Task](packed: bytes, pending: dict[int, Task], cleanup: ExitStack) -> Finished:
     n_workers = resources().cores
     with safe_child_processes():
-        pool = _pool_in_use(n_workers, cleanup)
+        executor = executor_in_use(n_workers, cleanup)
         timeout = resources().step_timeout
-        futures = {pool.submit(_run_packed, packed, task, timeout, sys.path): index for index, task in pending.items()}
+        futures = {
+            executor.submit(run_packed, packed, task, timeout, sys.path): index for index, task in pending.items()
+        }
     import_postponed()
     try:
         for future in as_completed(futures):
@@ -203,12 +137,12 @@ def _beside_workers[Task](
     does one that a worker is late with too, because that worker may first have to import torch.
     """
     with safe_child_processes():
-        pool = _pool_in_use(_pool.size, cleanup)
+        executor = executor_in_use(pool.size, cleanup)
     timeout = resources().step_timeout
     thread_pools = ThreadpoolController()
 
     def in_worker(task: Task) -> Arrays:
-        return pool.submit(_run_packed, packed, task, timeout, sys.path).result()
+        return executor.submit(run_packed, packed, task, timeout, sys.path).result()
 
     def here(index: int) -> Arrays:
         with thread_pools.limit(limits=1):  # the other cores are the workers'
@@ -218,7 +152,7 @@ def _beside_workers[Task](
         future = futures.pop(index)
         return future.result() if future.done() and future.exception() is None else here(index)
 
-    waiting = ThreadPoolExecutor(_pool.size)  # unlike loky, it lets go of any task that has not begun
+    waiting = ThreadPoolExecutor(pool.size)  # unlike loky, it lets go of any task that has not begun
     cleanup.callback(waiting.shutdown, wait=False, cancel_futures=True)
     futures = {index: waiting.submit(in_worker, task) for index, task in pending.items()}
     import_postponed()
@@ -243,7 +177,7 @@ def _on_cluster[Task](
 
     packed = client.submit(bytes, pack(work), pure=False)  # as a task, so that a lost worker's copy is made again
     timeout = resources().step_timeout
-    futures = {client.submit(_run_packed, packed, task, timeout, pure=False): index for index, task in pending.items()}
+    futures = {client.submit(run_packed, packed, task, timeout, pure=False): index for index, task in pending.items()}
     cleanup.callback(client.cancel, list(futures))
     for future in distributed.as_completed(futures):
         try:
@@ -257,54 +191,3 @@ def _worker_died(suspects: Sequence[object]) -> RlshapError:
         f"A worker died while it ran {' or '.join(map(str, suspects))}. The environment or the policy crashed, "
         "or memory ran out. Run again with one worker to see where."
     )
-
-
-def pack(work: object) -> bytes:
-    try:
-        return cloudpickle.dumps(work)
-    except Exception as error:
-        raise RlshapError(
-            f"The policy or the environment cannot be sent to workers ({error}). Create what it holds inside "
-            "the environment factory, or use one worker."
-        ) from error
-
-
-def _start_worker(folder: str) -> None:
-    """Leave Ctrl-C to the parent process, and exit if the parent is killed.
-
-    `folder` is not read. When it changes, loky starts new workers, which inherit the parent's working folder.
-    """
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    collect_less_garbage()
-    parent = os.getppid()
-
-    def watch_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch_parent, daemon=True).start()
-
-
-_unpacked = threading.local()  # a Dask worker runs tasks on several threads, which must not share environments
-
-
-def _run_packed(packed: bytes, task: Any, step_timeout: float, import_path: list[str] | None = None) -> Arrays:
-    if import_path is not None:
-        sys.path[:] = import_path
-    if getattr(_unpacked, "source", None) != packed:
-        _unpacked.work = cloudpickle.loads(packed)
-        _unpacked.source = packed
-    with compute(workers=1, device="cpu", progress=False, step_timeout=step_timeout):
-        return _unpacked.work(task)
-
-
-def dismiss_workers() -> None:
-    """Let the workers exit now, so that this process need not wait for them when it ends."""
-    if _pool.running:
-        _executor(_pool.size).shutdown(wait=False)
-        _pool.last_used = -math.inf
-
-
-def workers_are_running() -> bool:
-    return _pool.running

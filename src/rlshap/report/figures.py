@@ -21,8 +21,9 @@ from PIL import Image
 from rlshap import plots
 from rlshap.errors import RlshapError, RlshapWarning
 from rlshap.execution.imports import postpone_import
-from rlshap.execution.parallel import run_tasks, workers_are_running
+from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays, resources, using
+from rlshap.execution.workers import pool
 from rlshap.report.parts import Exhibit
 from rlshap.runs.files import replacing, write_csv
 
@@ -150,7 +151,7 @@ def _with_palette(path: Path) -> bytes:
 def save_exhibits(exhibits: list[Exhibit], folder: Path, *, use_workers: bool) -> dict[str, Picture]:
     slow_first = sorted(exhibits, key=lambda exhibit: not exhibit.is_slow)
     drawings = [Drawing(exhibit, folder.absolute() / exhibit.name) for exhibit in slow_first]
-    workers = resources().workers if use_workers and (len(drawings) > FEW or workers_are_running()) else 1
+    workers = resources().workers if use_workers and (len(drawings) > FEW or pool.running) else 1
     with using(cluster=None, store=None, workers=workers):  # a cluster's workers could not write to this folder
         postpone_import("rlshap.plots.theme", "fontTools.subset")
         seconds = SECONDS_PER_FIGURE * len(drawings)

@@ -16,8 +16,8 @@ import numpy as np
 from rlshap.agent import Agent
 from rlshap.errors import RlshapError
 from rlshap.execution.imports import safe_child_processes
-from rlshap.execution.parallel import WORKER_ENVIRONMENT
 from rlshap.execution.resources import Arrays
+from rlshap.execution.workers import WORKER_ENVIRONMENT
 from rlshap.rollouts.loop import Episodes, PolicyMode, Runner
 from rlshap.rollouts.play import runner_for
 from rlshap.runs.files import replacing
