@@ -17,7 +17,6 @@ from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays, using
 from rlshap.execution.seeds import Stream, generator
 from rlshap.explanation.backgrounds import REDUCTIONS, Background, reduced
-from rlshap.explanation.engine import Batch, Problem, solve_batch
 from rlshap.explanation.memory import MemoryOption
 from rlshap.explanation.question import Options, Question, pose
 from rlshap.explanation.targets import TargetName
@@ -26,14 +25,13 @@ from rlshap.rollouts.recording import record
 from rlshap.rollouts.steps import Data
 from rlshap.spaces.discrete import discrete_inputs
 from rlshap.spaces.groups import GroupsLike
-from rlshap.studies.policy.background_values import Cell, Values, explain_with_each
+from rlshap.studies.policy.background_values import Cell, Values, explain_with_each, kernel_seconds, runs_on_any_core
 from rlshap.studies.protocol import PROTOCOLS, Protocol
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICIENT = 0.5  # of the tolerance line; this is our reading of the paper's "substantially smaller"
 RESOLUTION = 0.2  # of the estimator's variance, which is itself estimated, so a smaller excess over it is lost
 GOAL = 0.01  # for the error that comes from having only these episodes
-MOST_TIMED_ROWS = 20
 # Unless the protocol is the paper's, the study's cost is bounded by these.
 MOST_POOL_ROWS = 10_000
 CLUSTERED_ROWS = 2000  # or three for each centre
@@ -100,7 +98,10 @@ def background_study(
     cells = [Cell(*cell) for cell in itertools.product(range(len(REDUCTIONS)), sizes, range(repeats))]
     reductions = _reduce_all(question, pools, cells, protocol)
     smaller = {cell: Background(own["rows"], own["weights"]) for cell, own in zip(cells, reductions, strict=True)}
-    of_pool, of_cell = explain_with_each(question, pools, smaller, shares_states=protocol != "paper", rough=rough)
+    side_by_side = protocol != "paper" and runs_on_any_core(question)
+    of_pool, of_cell = explain_with_each(
+        question, pools, smaller, shares_states=protocol != "paper", side_by_side=side_by_side, rough=rough
+    )
 
     def reference(cell: Cell) -> Values:
         return of_cell[cell._replace(size=sizes[-1])] if protocol == "paper" else of_pool[cell.repeat]
@@ -114,7 +115,7 @@ def background_study(
         {
             "seconds": on_grid([of_cell[cell].seconds for cell in cells]),
             "reduction_seconds": on_grid([reduction["seconds"] for reduction in reductions]),
-            "kernel_seconds": ("size", [_kernel_seconds(question, pools[0], size) for size in sizes]),
+            "kernel_seconds": ("size", kernel_seconds(question, pools[0], sizes, side_by_side=side_by_side)),
             "shap": (("size", "state", "feature", "output"), np.array(sampled_values, np.float32)),
             "observation": (("state", "feature"), question.readings()),
         },
@@ -166,11 +167,11 @@ def _reduce_all(question: Question, pools: list[np.ndarray], cells: list[Cell], 
     def reduce(cell: Cell) -> Arrays:
         import sklearn.cluster  # noqa: F401 (so that the import is not timed)
 
-        start = time.perf_counter()
+        start = time.thread_time()  # it keeps to one thread, and workers may be playing beside it
         rng = np.random.default_rng([seed, *cell])
         most_fitted = None if protocol == "paper" else max(CLUSTERED_ROWS, 3 * cell.size)
         smaller = reduced(pools[cell.repeat], REDUCTIONS[cell.method], cell.size, discrete, rng, most_fitted)
-        return {"rows": smaller.rows, "weights": smaller.weights, "seconds": np.array(time.perf_counter() - start)}
+        return {"rows": smaller.rows, "weights": smaller.weights, "seconds": np.array(time.thread_time() - start)}
 
     # On few rows, all clusterings together take less time than the workers' imports would.
     with nullcontext() if protocol == "paper" else using(workers=1, cluster=None):
@@ -217,15 +218,3 @@ def _with_episode_error(dataset: xr.Dataset, of_pool: list[Values], episodes: in
     needed = max(episodes, int(np.ceil(episodes * variance / GOAL**2)))
     dataset = dataset.assign(episode_error=np.sqrt(variance), episodes_needed=needed)
     return dataset.assign_attrs(episode_error_is_bound=int(variance > measured))
-
-
-def _kernel_seconds(question: Question, pool: np.ndarray, size: int) -> float:
-    """What plain KernelSHAP would take for all the states. It is timed on a few states and rows, and scaled up."""
-    size = min(size, len(pool))
-    n_rows = min(size, MOST_TIMED_ROWS)
-    rows = pool[:: len(pool) // n_rows][:n_rows]
-    states = question.states[: max(1, MOST_TIMED_ROWS // size)]
-    problem = Problem(question.games(Background.uniform(rows), Stream.WHOLE_POOL), method="kernel")
-    start = time.perf_counter()
-    solve_batch(problem, Batch(0, states))
-    return (time.perf_counter() - start) * size / n_rows * len(question.chosen) / len(states)

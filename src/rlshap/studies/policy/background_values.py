@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from rlshap.execution.progress import bar
 from rlshap.execution.resources import resources, thread_map, using
 from rlshap.execution.seeds import Stream
 from rlshap.explanation.backgrounds import REDUCTIONS, Background
-from rlshap.explanation.engine import Problem, solve
+from rlshap.explanation.engine import Batch, Problem, solve, solve_batch
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import Question
 from rlshap.runtime.modules import torch_threads
@@ -28,6 +28,7 @@ TOLERANCE_FACTORS = {"sample": 2, "kmeans": 1.3}
 POOL_FACTOR = 1.5  # with the rows of the largest size
 LEAST_RESOLVED_ROWS = 100
 MOST_POOL_TOLERANCE = 0.02  # which still shows whether the episodes' error is under 0.01
+MOST_TIMED_ROWS = 20
 
 
 class Cell(NamedTuple):
@@ -44,9 +45,10 @@ class Values:
 
     shap: np.ndarray
     stderr: np.ndarray
-    seconds: float
     states: np.ndarray
     """Their positions among the study's states. A reference has all."""
+    seconds: float = 0
+    """What all the study's states would take."""
 
     def squared_error(self, reference: Values) -> tuple[float, float]:
         """The mean squared difference without the estimator's variance, and that variance."""
@@ -60,8 +62,18 @@ class Values:
         return float(np.sqrt((self.shap.var(0) - (self.stderr**2).mean(0)).clip(0)).mean())
 
 
+def runs_on_any_core(question: Question) -> bool:
+    return question.target.function.thread_safe and resources().cluster is None and chosen_device().type == "cpu"
+
+
 def explain_with_each(
-    question: Question, pools: list[np.ndarray], smaller: dict[Cell, Background], *, shares_states: bool, rough: bool
+    question: Question,
+    pools: list[np.ndarray],
+    smaller: dict[Cell, Background],
+    *,
+    shares_states: bool,
+    side_by_side: bool,
+    rough: bool,
 ) -> tuple[list[Values], dict[Cell, Values]]:
     """The values with each whole pool, and with each reduced background.
 
@@ -91,23 +103,52 @@ def explain_with_each(
         if shares_states and (cell.method or cell.repeat):  # the first samples keep all states, for their figure
             states = np.roll(everyone, -cell.repeat * n_own)[:n_own]
         tasks.append(partial(_values, question, background, states, tolerance, Stream.BACKGROUND_STUDY, *cell))
-    values = _run_all(tasks, side_by_side=shares_states and question.target.function.thread_safe)
+    timed = _run_all(tasks, "Background study", side_by_side=side_by_side)
+    values = [replace(own, seconds=seconds * len(everyone) / len(own.states)) for own, seconds in timed]
     return values[: len(pools)], dict(zip(smaller, values[len(pools) :], strict=True))
 
 
-def _run_all(tasks: list[partial[Values]], *, side_by_side: bool) -> list[Values]:
-    """Tasks of a few states keep the cores busy only if each has one of its own."""
-    is_on_cores = resources().cluster is None and chosen_device().type == "cpu"
-    apply: Callable = thread_map if side_by_side and is_on_cores else map
-    n_threads = 1 if apply is thread_map else torch.get_num_threads()  # so that no task restores another number
-    values = []
-    with bar("Background study", len(tasks), show=resources().progress) as advance, torch_threads(n_threads):
-        with using(progress=False):
+def kernel_seconds(question: Question, pool: np.ndarray, sizes: list[int], *, side_by_side: bool) -> np.ndarray:
+    """What plain KernelSHAP would take for all the states. It is timed on a few states and rows, and scaled up."""
+    all_rows = np.minimum(sizes, len(pool))
+    timed_rows, which = np.unique(np.minimum(all_rows, MOST_TIMED_ROWS), return_inverse=True)
+
+    def explain_few(n_rows: int) -> int:
+        """Return how many pairs of a state and a row that took."""
+        rows = pool[:: len(pool) // n_rows][:n_rows]
+        states = question.states[: MOST_TIMED_ROWS // n_rows]
+        problem = Problem(question.games(Background.uniform(rows), Stream.WHOLE_POOL), method="kernel")
+        solve_batch(problem, Batch(0, states))
+        return len(states) * n_rows
+
+    tasks = [partial(explain_few, n_rows) for n_rows in timed_rows.tolist()]
+    timed = _run_all(tasks, "Timing KernelSHAP", side_by_side=side_by_side)
+    seconds_per_pair = np.array([seconds / n_pairs for n_pairs, seconds in timed])
+    return seconds_per_pair[which] * all_rows * len(question.chosen)
+
+
+def _run_all[Result](tasks: list[partial[Result]], label: str, *, side_by_side: bool) -> list[tuple[Result, float]]:
+    """Each task's result and its seconds.
+
+    Tasks of a few states keep the cores busy only if they run `side_by_side`, each on a thread of its own. They are
+    then timed by that thread's clock, which stands still while other work has the core.
+    """
+    apply: Callable = thread_map if side_by_side else map
+    clock = time.thread_time if side_by_side else time.perf_counter
+    n_threads = 1 if side_by_side else torch.get_num_threads()  # so that no task restores another number
+
+    def timed(task: Callable[[], Result]) -> tuple[Result, float]:
+        start = clock()
+        return task(), clock() - start
+
+    results = []
+    with bar(label, len(tasks), show=resources().progress) as advance, torch_threads(n_threads):
+        with using(progress=False, workers=1 if side_by_side else resources().workers):
             in_context = [partial(copy_context().run, task) for task in tasks]
-        for result in apply(lambda task: task(), in_context):
-            values.append(result)
+        for result in apply(timed, in_context):
+            results.append(result)
             advance(1)
-    return values
+    return results
 
 
 def budget_for(n_rows: int, n_states: int, n_features: int) -> float:
@@ -124,7 +165,6 @@ def _values(
         tolerance=max(LEAST_TOLERANCE, tolerance),
         budget=budget_for(len(background.rows), len(question.chosen), len(question.groups)),
     )
-    start = time.perf_counter()
     solution = solve(problem, question.states[states], question.identity)
     shap, stderr = ((array / question.unit).astype(np.float32) for array in (solution.shap, solution.stderr))
-    return Values(shap, stderr, (time.perf_counter() - start) * len(question.chosen) / len(states), states)
+    return Values(shap, stderr, states)
