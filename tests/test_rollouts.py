@@ -164,6 +164,46 @@ def test_a_command_shares_tasks_with_its_early_worker_and_never_depends_on_it(
     assert set(python(code, cwd=tmp_path).split()) == places
 
 
+HEAD_START = """
+import os, pathlib, time, numpy as np
+from rlshap.execution import head_start, parallel, resources, workers
+from rlshap.runs.tasks import TaskStore
+resources._available_cores = lambda: 2
+workers.start_workers("os:getpid")
+parent = os.getpid()
+store = TaskStore(pathlib.Path("tasks"))
+
+def work(task):
+    with open("log", "a") as log:
+        print(task, file=log)
+    if os.getpid() != parent:
+        {in_worker}
+    return dict(task=np.array(task))
+
+def study(tasks=range(4)):
+    with resources.using(store=store):
+        return parallel.run_tasks(work, tasks, label="", identity=None)
+
+study([0])
+with head_start.head_start(study, store):
+    while "1" not in open("log").read():
+        time.sleep(0.02)
+    assert [result["task"] for result in study()] == [0, 1, 2, 3]
+print(open("log").read())
+"""
+
+
+def test_a_task_with_a_head_start_is_done_once_and_a_stored_one_not_again(python, tmp_path):
+    done = python(HEAD_START.format(in_worker="pass"), cwd=tmp_path).split()
+    assert done.count("0") == done.count("1") == 1
+    assert set(done) == set("0123")
+
+
+@pytest.mark.parametrize("failure", ["raise ImportError", "os._exit(1)"])
+def test_a_task_that_fails_in_its_head_start_is_done_again(python, tmp_path, failure):
+    assert python(HEAD_START.format(in_worker=failure), cwd=tmp_path).split().count("1") == 2
+
+
 def test_mujocos_profiler_rests_during_play_and_no_episode_changes():
     pytest.importorskip("mujoco")
 

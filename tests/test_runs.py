@@ -49,8 +49,8 @@ def gone(processes):
 CTRL_C = ".tasks/blinding/[!.]*.npz", signal.SIGINT, 2
 EVERY_STOP = [
     ("run.json", signal.SIGKILL, 1),
-    CTRL_C,
     (".tasks/background/[!.]*.npz", signal.SIGKILL, 3),
+    CTRL_C,
     ("figures/*.png", signal.SIGKILL, 1),
 ]
 

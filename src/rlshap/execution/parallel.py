@@ -3,8 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import Future, as_completed, wait
 from contextlib import ExitStack, suppress
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import loky
@@ -12,10 +13,11 @@ from threadpoolctl import ThreadpoolController
 
 from rlshap.errors import RlshapError
 from rlshap.execution.hashing import fingerprint
+from rlshap.execution.head_start import FirstTasks, stop_if_looking_ahead, take_if_begun
 from rlshap.execution.imports import import_postponed, safe_child_processes
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import Arrays, resources
-from rlshap.execution.workers import executor_in_use, pack, pool, run_packed
+from rlshap.execution.workers import executor_in_use, pack, pool, queue_for_workers, run_packed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -51,14 +53,19 @@ def run_tasks[Task](
     """
     here = resources()
     results: dict[int, Arrays] = {}
+    begun: dict[int, Future[Arrays]] = {}
     if here.store:
         prefix = fingerprint(identity)
         keys = [fingerprint(prefix, task) for task in tasks]
         stored = {index: here.store.get(key) for index, key in enumerate(keys)}
         results = {index: result for index, result in stored.items() if result is not None}
-    pending = {index: task for index, task in enumerate(tasks) if index not in results}
+        stop_if_looking_ahead(
+            FirstTasks(work, {keys[index]: tasks[index] for index in sorted(stored.keys() - results)})
+        )
+        begun = {index: future for index, key in enumerate(keys) if (future := take_if_begun(key))}
+    pending = {index: task for index, task in enumerate(tasks) if index not in results and index not in begun}
 
-    with bar(label, len(pending), show=here.progress) as advance, ExitStack() as cleanup:
+    with bar(label, len(pending) + len(begun), show=here.progress) as advance, ExitStack() as cleanup:
         if here.cluster is not None:
             finished = _on_cluster(work, pending, here.cluster, cleanup)
         elif threaded:
@@ -67,13 +74,19 @@ def run_tasks[Task](
             finished = _beside_workers(work, pack(work), pending, cleanup, is_patient=True)
         else:
             finished = _on_this_machine(work, pending, expected_seconds, cleanup)
-        for index, result in finished:
+        for index, result in chain(finished, _awaited(work, tasks, begun)):
             results[index] = result
             if here.store:
                 here.store.put(keys[index], result)
             if here.cluster is not None or not threaded:
                 advance(1)
     return [results[index] for index in range(len(tasks))]
+
+
+def _awaited[Task](work: Callable[[Task], Arrays], tasks: Sequence[Task], begun: dict[int, Future[Arrays]]) -> Finished:
+    """The tasks that had a head start. One that failed in its worker is done here, so that any error is raised here."""
+    for index, future in begun.items():
+        yield index, future.result() if future.exception() is None else work(tasks[index])
 
 
 def _on_this_machine[Task](
@@ -136,13 +149,8 @@ def _beside_workers[Task](
     This process also does a task that failed in a worker, so that any error is raised here. Unless it `is_patient`, it
     does one that a worker is late with too, because that worker may first have to import torch.
     """
-    with safe_child_processes():
-        executor = executor_in_use(pool.size, cleanup)
-    timeout = resources().step_timeout
+    futures = queue_for_workers(packed, pending, cleanup)
     thread_pools = ThreadpoolController()
-
-    def in_worker(task: Task) -> Arrays:
-        return executor.submit(run_packed, packed, task, timeout, sys.path).result()
 
     def here(index: int) -> Arrays:
         with thread_pools.limit(limits=1):  # the other cores are the workers'
@@ -152,9 +160,6 @@ def _beside_workers[Task](
         future = futures.pop(index)
         return future.result() if future.done() and future.exception() is None else here(index)
 
-    waiting = ThreadPoolExecutor(pool.size)  # unlike loky, it lets go of any task that has not begun
-    cleanup.callback(waiting.shutdown, wait=False, cancel_futures=True)
-    futures = {index: waiting.submit(in_worker, task) for index, task in pending.items()}
     import_postponed()
     start = time.perf_counter()
     while True:

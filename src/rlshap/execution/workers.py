@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +82,20 @@ def executor_in_use(n_workers: int, cleanup: ExitStack) -> Any:
 
     cleanup.push(finish)
     return executor
+
+
+def queue_for_workers[Key](packed: bytes, tasks: Mapping[Key, Any], cleanup: ExitStack) -> dict[Key, Future[Arrays]]:
+    """Have the running workers take these tasks in turn. Unlike loky, this lets go of any task that has not begun."""
+    with safe_child_processes():
+        executor = executor_in_use(pool.size, cleanup)
+    timeout = resources().step_timeout
+
+    def in_worker(task: Any) -> Arrays:
+        return executor.submit(run_packed, packed, task, timeout, sys.path).result()
+
+    queue = ThreadPoolExecutor(pool.size)
+    cleanup.callback(queue.shutdown, wait=False, cancel_futures=True)
+    return {key: queue.submit(in_worker, task) for key, task in tasks.items()}
 
 
 def pack(work: object) -> bytes:

@@ -63,12 +63,18 @@ def _blinding_cost(job: Job, speeds: Speeds) -> Cost:
     return Cost(f"{most.work}{' at most' if share < 1 else ''}", share * most.seconds)
 
 
+def _is_quick_to_set_up(job: Job) -> bool:
+    """Conditional removal first fits a mixture, and the paper's reference has to wait for the explanation."""
+    return job.settings.removal != "conditional" and job.settings.protocol != "paper"
+
+
 BLINDING = Study(
     "blinding",
     _blind,
     needs_simulator=True,
     settings=("blind_episodes",),
     obstacle=too_many_regions,
+    starts_early=_is_quick_to_set_up,
     cost=_blinding_cost,
 )
 AGREEMENT = Study(
@@ -291,12 +297,12 @@ STUDIES: Registry[Study] = Registry(
         IMPORTANCE,
         SALIENCY_CHECKS,
         HIDING,
-        BLINDING,
-        AGREEMENT,
-        FADE_MARGINS,
         MOMENTS,
         TIMELINE,
         BACKGROUND,
+        BLINDING,
+        AGREEMENT,
+        FADE_MARGINS,
         RETURNS,
         DELETION,
         SENSORS,

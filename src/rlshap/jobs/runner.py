@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from rlshap.checks.gate import all_checks, log_checks, stop_if_known_faulty
 from rlshap.checks.verdicts import Verdict, as_dataset, from_dataset, stop_on_failure
 from rlshap.errors import CheckWarning, NotApplicable, RlshapError, require
 from rlshap.execution.hashing import fingerprint
+from rlshap.execution.head_start import head_start
 from rlshap.execution.imports import postpone_import
 from rlshap.execution.progress import announce
 from rlshap.explanation.hardware import chosen_device
@@ -89,21 +90,35 @@ def run_job(request: Request, command: str) -> Run:
         sections = {study.name: job.settings.only(*study.settings) for study, _ in steps if study.settings}
         with writing(request.out, prepared.identity, prepared.shared_settings | sections, command) as run:
             job = replace(job, results=run)
-            run.result("probes", partial(probes, job))
-            if request.data is None and job.episodes["observation"].size <= MOST_STORED_NUMBERS:
-                if request.background is None:
-                    run.result("pool", lambda: job.pool)
-                run.result("episodes", lambda: job.episodes)
-            if not _has_checks_of(run, job.agent):
-                run.info["results"].pop("checks", None)
-            checks = as_dataset(prepared.verdicts).assign_attrs(normalisation=job.agent.training.normalisation)
-            run.result("checks", lambda: checks)
-            errors = [error for step in steps if (error := _run_step(step, job, run))]
+            with _early_start(steps, job, run):
+                _store_inputs(run, job, request, prepared.verdicts)
+                errors = [error for step in steps if (error := _run_step(step, job, run))]
             page = _present(run, job, request)
     if errors:
         announce(f"A study failed. The results of the others are in {page}.")
         raise errors[0]
     return open_run(request.out)
+
+
+def _early_start(steps: list[Step], job: Job, run: RunWriter) -> AbstractContextManager[None]:
+    """Much of the first studies keeps only one core busy. So the workers begin on the episodes of a later one."""
+    waiting = (study for study, why_not in steps if why_not is None and study.name not in run)
+    study = next((study for study in waiting if study.starts_early(job)), None)
+    if study is None:
+        return nullcontext()
+    return head_start(partial(study.run, job), run.tasks_of(study.name))
+
+
+def _store_inputs(run: RunWriter, job: Job, request: Request, verdicts: list[Verdict]) -> None:
+    run.result("probes", partial(probes, job))
+    if request.data is None and job.episodes["observation"].size <= MOST_STORED_NUMBERS:
+        if request.background is None:
+            run.result("pool", lambda: job.pool)
+        run.result("episodes", lambda: job.episodes)
+    if not _has_checks_of(run, job.agent):
+        run.info["results"].pop("checks", None)
+    checks = as_dataset(verdicts).assign_attrs(normalisation=job.agent.training.normalisation)
+    run.result("checks", lambda: checks)
 
 
 def _present(run: RunWriter, job: Job, request: Request) -> Path:

@@ -95,5 +95,7 @@ class Study:
     """Is asked once the earlier studies have run. A study that is not needed is left out without a remark."""
     check: Callable[[Job], None] = lambda job: None
     """Raises an error if its settings do not fit the agent. It is called before any folder is made."""
+    starts_early: Callable[[Job], bool] = lambda job: False
+    """Whether idle workers may play its first episodes during the earlier studies. `run` is then called twice."""
     cost: Callable[[Job, Speeds], Cost] | None = None
     """A study without one is taken to be instant."""

@@ -36,9 +36,9 @@ class RunWriter(Run):
         if self.intact(name):
             return self[name]
         start = time.perf_counter()
-        tasks = self.folder / TASKS / name
+        store = self.tasks_of(name)
         try:
-            with using(store=TaskStore(tasks)):
+            with using(store=store):
                 dataset = make()
         except RlshapError:  # the remedy may be other settings, which the folder must then take
             self.info["settings"].pop(name, None)
@@ -46,10 +46,13 @@ class RunWriter(Run):
                 self.save()
             raise
         self.replace(name, dataset, time.perf_counter() - start)
-        shutil.rmtree(tasks, ignore_errors=True)
+        shutil.rmtree(store.folder, ignore_errors=True)
         with suppress(OSError):
-            tasks.parent.rmdir()
+            store.folder.parent.rmdir()
         return dataset
+
+    def tasks_of(self, name: str) -> TaskStore:
+        return TaskStore(self.folder / TASKS / name)
 
     def replace(self, name: str, dataset: xr.Dataset, seconds: float = 0) -> None:
         """Store this result, whether or not the run has one of its name."""
