@@ -36,7 +36,7 @@ from rlshap.logs.read import read_log
 from rlshap.rollouts.play import policy_mode, seconds_per_episode
 from rlshap.rollouts.recording import record_sets
 from rlshap.rollouts.steps import Data, agent_and_steps, as_steps
-from rlshap.runs.folder import Run, open_run
+from rlshap.runs.folder import Run
 from rlshap.runs.writer import RunWriter, claim, writing
 from rlshap.spaces.groups import loaded_groups
 from rlshap.studies.closed_loop.diagnosis.study import NO_REFERENCE
@@ -97,7 +97,7 @@ def run_job(request: Request, command: str) -> Run:
     if errors:
         announce(f"A study failed. The results of the others are in {page}.")
         raise errors[0]
-    return open_run(request.out)
+    return run.finished()
 
 
 def _early_start(steps: list[Step], job: Job, run: RunWriter) -> AbstractContextManager[None]:

@@ -75,6 +75,12 @@ class RunWriter(Run):
         self.info["not_run"].pop(name, None)
         self.info["failed"] = [other for other in self.info.get("failed", []) if other != name]
 
+    def finished(self) -> Run:
+        """The run for reading, with the results that are in memory already."""
+        run = open_run(self.folder)
+        run._loaded = self._loaded
+        return run
+
     def save(self) -> None:
         write_text(self.folder / MANIFEST, json.dumps(self.info, indent=1, ensure_ascii=False))
 
