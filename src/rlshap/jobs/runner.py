@@ -14,7 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from rlshap.agent import Agent, playable
-from rlshap.checks.gate import all_checks, log_checks, stop_if_known_faulty
+from rlshap.checks.gate import all_checks, gate_for_play, log_checks, stop_if_known_faulty
 from rlshap.checks.verdicts import Verdict, as_dataset, from_dataset, stop_on_failure
 from rlshap.errors import CheckWarning, NotApplicable, RlshapError, require
 from rlshap.execution.hashing import fingerprint
@@ -246,6 +246,8 @@ def prepare(request: Request, n_episodes: int | None = None) -> Prepared:
         verdicts = all_checks(agent, explained, pool, settings.seed, settings.groups)
     if not settings.ignore_checks:
         stop_on_failure(verdicts)
+    if log is None and request.depth not in ("explain", "why"):  # or the first study in closed loop would play its own
+        gate_for_play(agent, ignore_checks=True, played=explained)
     options = Options(settings.seed, settings.target, settings.groups, True, settings.memory, settings.removal)
     question = pose(agent, explained, pool, options, n_states=settings.n_states, keep_bytes=True)
     if settings.removal == "blur":
