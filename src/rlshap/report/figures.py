@@ -115,7 +115,8 @@ class Drawing:
 
 def rehearse() -> None:
     """Draw a figure for nobody, so that a new worker has its modules and fonts when the real ones come."""
-    importlib.import_module("rlshap.report.page")
+    for module in ("rlshap.report.page", "scipy.special"):
+        importlib.import_module(module)
     for name in dir(plots):
         getattr(plots, name)
     with plots.theme.detached():
