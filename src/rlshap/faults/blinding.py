@@ -17,7 +17,7 @@ class Held(Fault):
     values: np.ndarray
 
     def transform(self, readings: np.ndarray, steps: np.ndarray, memories: Sequence[Any]) -> np.ndarray:
-        return np.broadcast_to(self.values, readings.shape)
+        return self.values[None].repeat(len(readings), axis=0)  # for a few rows, faster than broadcasting
 
     def describe(self) -> str:
         return "blinding"
