@@ -198,11 +198,12 @@ class MaskingGame(Game):
             return
         for_few_states = min(TUNING.most_probes_for_few_states, TUNING.probes_for_one_state * self.n_states)
         n_probes = max(TUNING.probes_per_state * self.n_states, for_few_states)
-        n_probes *= math.ceil(TUNING.probed_tolerance / tolerance)
+        share = max(TUNING.probed_tolerance / tolerance, TUNING.least_probe_share)
+        half = math.ceil(max(share * n_probes, TUNING.probes_for_one_state) / 2)
+        n_probes = 2 * half
         repays = (n_queries - 2 * n_probes) * self.query_cost > TUNING.pruning_overhead
         if not repays or n_probes * self.states.shape[1] > 2 * MOST_ENTRIES:
             return
-        half = n_probes // 2
         masks = rng.random((n_probes, self.n_players), np.float32) < rng.random((n_probes, 1), np.float32)
         masks[half:] = ~masks[:half]  # so that each state meets every input both present and absent
         states = np.tile(np.arange(half) % self.n_states, 2)  # a mask and its complement go to the same state

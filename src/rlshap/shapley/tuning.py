@@ -102,8 +102,9 @@ class Tuning:
 
     probes_per_state: int = 48
     """Mixed rows on which a pruned model must be right."""
-    probed_tolerance: float = 0.009
-    """A smaller tolerance gets more probes in proportion, because what a pruned unit could add falls with them."""
+    probed_tolerance: float = 0.01
+    least_probe_share: float = 0.25
+    """Another tolerance gets probes in inverse proportion, because what a pruned unit could add falls with them."""
     probes_for_one_state: int = 2048
     most_probes_for_few_states: int = 2**15
     """A few states get more probes each, because they do not probe for each other."""
