@@ -8,6 +8,7 @@ It needs lightgbm, for shapiq. docs/benchmarks.md describes the method.
 import argparse
 import logging
 import math
+import time
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,8 @@ SEEDS = (0, 1)
 SCREENING_SECONDS = 0.7  # after which a setting explains no further state
 BENEFIT_OF_DOUBT = 0.85  # times the error of a setting that was only screened, to decide whether it deserves more
 MOST_TOLERANCES = 4
+MOST_ROUNDS = 7
+SECONDS_FOR_ROUNDS = 20  # after which no further round begins
 IMPLAUSIBLE_ERROR = 0.3  # for a tool's best setting
 
 
@@ -120,6 +123,19 @@ def peer_points(peers):
             points[point.method, point.setting] = peer_point(peers, point.method, point.setting)
 
 
+def in_turns(peers, ours, theirs):
+    """These points with the medians of new times. The machine's speed drifts, so both sides are timed in turns."""
+    rounds = []
+    start = time.perf_counter()
+    while not rounds or (len(rounds) < MOST_ROUNDS and time.perf_counter() - start < SECONDS_FOR_ROUNDS):
+        again = [own_point(peers.case, *point.setting) for point in ours]
+        again += [peer_point(peers, point.method, point.setting) for point in theirs]
+        rounds.append([point.seconds for point in again])
+    medians = np.median(rounds, axis=0)
+    points = [point._replace(seconds=seconds) for point, seconds in zip([*ours, *theirs], medians, strict=True)]
+    return points[: len(ours)], points[len(ours) :]
+
+
 def gain_from_our_network(peers, point):
     """How many times as fast this setting is with the pruned network, in bfloat16 if that is faster still."""
     networks = ["pruned"] if peers.case.graphs["pruned"] != peers.case.graphs["whole"] else []
@@ -140,8 +156,12 @@ def measure(name, options):
     peers = Peers(case)
     ours = own_points(case)
     theirs = peer_points(peers)
+    best = fastest([point for point in theirs if point.seeds > 1])[1]
+    theirs = [point for point in theirs if point not in best]
+    ours, best = in_turns(peers, ours, best)
+    theirs += best
     own_seconds = at_target(ours)[0]
-    seconds, best = fastest([point for point in theirs if point.seeds > 1])
+    seconds = at_target(best)[0]
     sampling = at_target([point for point in theirs if point.method == SAMPLING])[0]
     line = {
         "default seconds": ours[0].seconds,
