@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 import rlshap
 from rlshap.cli import terminal
+from rlshap.cli.grouping import grouped
 from rlshap.cli.options import (
     Background,
     Cluster,
@@ -19,26 +20,20 @@ from rlshap.cli.options import (
     GroupsOption,
     Hyperparameters,
     IgnoreChecks,
-    Loading,
-    Logs,
     Machine,
     Moment,
     Out,
     Question,
     Seed,
     Skip,
-    Source,
     Steps,
     Stress,
     Tracking,
     TrustCode,
     Workers,
-    grouped,
-    key_values,
-    named_folders,
-    parse_groups,
-    split_entries,
 )
+from rlshap.cli.parsing import key_values, named_folders, parse_groups, split_entries
+from rlshap.cli.sources import Loading, Logs, Source
 
 if TYPE_CHECKING:
     from xarray import Dataset

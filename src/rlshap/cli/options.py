@@ -1,24 +1,16 @@
 """Options that several commands share, as dataclasses that `grouped` spreads into a command's signature."""
 
-import ast
-import functools
-import glob
-import inspect
-import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 import rlshap
+from rlshap.cli.parsing import Pairs, parse_groups, parse_memory
 from rlshap.errors import RlshapError
-from rlshap.file_kinds import FileKind, reading
 
 if TYPE_CHECKING:
-    from xarray import Dataset
-
     from rlshap.jobs.settings import Settings
 
 Out = Annotated[
@@ -33,7 +25,6 @@ Steps = Annotated[int | None, Option(help="Training steps; by default RL Zoo's."
 Hyperparameters = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Override one of RL Zoo's hyperparameters.")
 ]
-Pairs = list[str] | None
 TrustCode = Annotated[bool, Option("--trust-code", help="Let the agent's file run its author's code.")]
 Stochastic = Annotated[bool, Option("--stochastic", help="The agent samples its actions in all episodes.")]
 IgnoreChecks = Annotated[
@@ -61,115 +52,6 @@ GroupsOption = Annotated[
 ]
 
 
-@dataclass(kw_only=True)
-class Loading:
-    """How an agent is loaded, and where its observations come from."""
-
-    env: Annotated[
-        str | None,
-        Option(help="A Gymnasium id, package.module:factory or envpool:ID; by default the one in the Zoo's files."),
-    ] = None
-    env_kwarg: Annotated[Pairs, Option(metavar="KEY=VALUE", help="An argument for the environment.")] = None
-    wrapper: Annotated[
-        Pairs, Option(metavar="MODULE:CLASS", help="Wrap the environment in this. It may be repeated.")
-    ] = None
-    observation_key: Annotated[str | None, Option(help="The key of a Dict observation that the policy reads.")] = None
-    feature_names: Annotated[
-        str | None,
-        Option(metavar="A,B,C", help="One name per input, or with --frames per sensor. OLD=NEW renames only some."),
-    ] = None
-    row_names: Annotated[str | None, Option(metavar="A,B", help="The rows of a matrix observation.")] = None
-    column_names: Annotated[str | None, Option(metavar="A,B", help="The columns of a matrix observation.")] = None
-    action_names: Annotated[str | None, Option(metavar="A,B", help="One name per output.")] = None
-    vecnormalize: Annotated[
-        str | None,
-        Option(metavar="FILE", help="VecNormalize statistics that are not beside the checkpoint, or none."),
-    ] = None
-    activation: Annotated[
-        str | None, Option(help="The activation of a checkpoint that has no configuration beside it, such as elu.")
-    ] = None
-    layout: Annotated[
-        str | None, Option(help="The observation's terms in order, such as gyro=3,q=12, or a YAML file of them.")
-    ] = None
-    frames: Annotated[int | None, Option(help="The inputs are this many stacked readings of each sensor.")] = None
-    frame_order: Annotated[
-        str | None,
-        Option(help="time if whole frames follow each other, sensor if each sensor's readings do, or term. [time]"),
-    ] = None
-    newest_first: Annotated[bool, Option("--newest-first", help="The history starts with the newest frame.")] = False
-    output: Annotated[
-        str | None, Option(help="The part of a policy's result that is the action: 0, a name, or 0:3.")
-    ] = None
-    action_bounds: Annotated[
-        tuple[float, float] | None, Option(metavar="LOW HIGH", help="Actuator limits, where no environment gives them.")
-    ] = None
-    discrete: Annotated[
-        str | None,
-        Option(metavar="N", help="The policy chooses among N actions, where no environment says so; 3,2 for branches."),
-    ] = None
-    one_row: Annotated[bool, Option("--one-row", help="Call the policy with one observation at a time.")] = False
-    trust_code: TrustCode = False
-
-    def options(self) -> dict[str, Any]:
-        """The keyword arguments of `load_agent`."""
-        options = {field.name: getattr(self, field.name) for field in fields(Loading)}
-        options["env_kwargs"] = key_values(options.pop("env_kwarg"))
-        options["wrappers"] = options.pop("wrapper") or ()
-        if self.vecnormalize == "none":
-            options["vecnormalize"] = False
-        if self.discrete is not None:
-            options["discrete"] = [int(size) if size.strip().isdecimal() else size for size in self.discrete.split(",")]
-        if self.layout and "=" in self.layout:
-            options["layout"] = key_values([entry.strip() for entry in self.layout.split(",")])
-        return options
-
-
-@dataclass
-class Source(Loading):
-    agent: Annotated[
-        str,
-        Argument(help="An SB3 zip, an RL Zoo folder, sb3/HUB-ID, a .onnx, .pt or .pth file, or package.module:name."),
-    ]
-
-    def load(self) -> rlshap.Agent | rlshap.UnboundAgent:
-        return rlshap.load_agent(self.agent, **self.options())
-
-
-@dataclass
-class Logs:
-    """A log, and how it was written."""
-
-    data: Annotated[
-        Path | None, Option(metavar="LOG", help="A log: CSV, Excel, Parquet, HDF5, .npy, .npz or a Minari folder.")
-    ] = None
-    columns: Annotated[str | None, Option(metavar="A,B,C", help="The log's feature columns, in the agent's order.")] = (
-        None
-    )
-    episode_column: Annotated[str | None, Option(help="The log's column of episode labels.")] = None
-    time_column: Annotated[str | None, Option(help="The log's column of timestamps.")] = None
-    action_columns: Annotated[
-        str | None, Option(metavar="A,B", help="The log's action columns, which the agent must reproduce.")
-    ] = None
-    action_shift: Annotated[int, Option(help="Each action was logged this many rows after its readings.")] = 0
-    action_scale: Annotated[
-        str | None, Option(metavar="X[,Y]", help="The log holds scale × action + offset, such as joint targets.")
-    ] = None
-    action_offset: Annotated[str | None, Option(metavar="X[,Y]", help="See --action-scale.")] = None
-    encoding: Annotated[str | None, Option(help="That of a CSV file which is not UTF-8, such as cp1252.")] = None
-    decimal: Annotated[
-        str | None, Option(metavar="MARK", help="A CSV file's decimal mark, if it has thousands separators.")
-    ] = None
-    worksheet: Annotated[str | None, Option(help="That of a workbook with several tables.")] = None
-
-    def read(self, agent: rlshap.Agent | rlshap.UnboundAgent, *others: Path | None) -> list[Dataset | None]:
-        """The log and these others, which were written in the same way. Each is None if it was not given."""
-        options = asdict(self)
-        paths = [options.pop("data"), *others]
-        if not any(paths) and any(options.values()):
-            raise RlshapError("The options for columns describe a log. Name it with --data.")
-        return [rlshap.read_log(path, agent=agent, **options) if path else None for path in paths]
-
-
 @dataclass
 class Question:
     """What is explained, and how."""
@@ -195,7 +77,7 @@ class Question:
     def settings(self, **more: Any) -> Settings:
         from rlshap.jobs.settings import Settings
 
-        parsed: dict[str, Any] = {"groups": parse_groups(self.groups), "memory": _memory(self.memory)}
+        parsed: dict[str, Any] = {"groups": parse_groups(self.groups), "memory": parse_memory(self.memory)}
         return Settings(**asdict(self) | parsed | more)
 
 
@@ -260,7 +142,7 @@ class Moment:
         from rlshap.jobs.settings import Settings
 
         options: dict[str, Any] = asdict(self)
-        options |= {"groups": parse_groups(self.groups), "memory": _memory(self.memory)}
+        options |= {"groups": parse_groups(self.groups), "memory": parse_memory(self.memory)}
         lines = options.pop("fault")
         if lines and self.sheet:
             raise RlshapError("The faults are given twice. Give either --fault or --sheet.")
@@ -311,69 +193,3 @@ class Machine:
         with rlshap.compute(workers=self.workers):
             start_workers("rlshap.jobs.warm_up:warm_up")
         import_for_good("rlshap.jobs.runner")
-
-
-def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Present each dataclass parameter of a command to Typer as its fields."""
-    parameters = inspect.signature(command).parameters
-    kinds: dict[str, Any] = {
-        name: parameter.annotation for name, parameter in parameters.items() if is_dataclass(parameter.annotation)
-    }
-    members = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
-
-    @functools.wraps(command)
-    def spread(**given: Any) -> None:
-        built = {name: kinds[name](**{key: given.pop(key) for key in keys}) for name, keys in members.items()}
-        command(**built, **given)
-
-    flat = []
-    for name, parameter in parameters.items():
-        for member in members[name].values() if name in members else [parameter]:
-            flat.append(member.replace(kind=member.KEYWORD_ONLY))
-    spread.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return spread
-
-
-def key_values(pairs: Pairs) -> dict[str, Any]:
-    """KEY=VALUE items; a value is read as a Python literal if it is one, and as text if not."""
-    found = {}
-    for pair in pairs or []:
-        key, sign, text = pair.partition("=")
-        if not sign:
-            raise RlshapError(f"{key!r} has no value. Write KEY=VALUE.")
-        try:
-            found[key] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except ValueError, SyntaxError:
-            found[key] = text
-    return found
-
-
-def named_folders(entries: list[str] | None) -> dict[str, list[str]]:
-    """From entries NAME=DIR,DIR. A shell expands no pattern behind an equals sign, so that is done here."""
-    found: dict[str, list[str]] = {}
-    for name, sign, patterns in (entry.partition("=") for entry in entries or []):
-        if not (name and sign and patterns):
-            raise RlshapError("A method needs a name and its runs. Write --method NAME=DIR,DIR.")
-        for pattern in patterns.split(","):
-            found.setdefault(name, []).extend(sorted(glob.glob(pattern)) or [pattern])
-    return found
-
-
-def split_entries(entries: list[str] | None) -> list[str]:
-    """From an option that may be repeated, and whose values may be separated by commas."""
-    return [name for entry in entries or [] for name in entry.split(",")]
-
-
-def _memory(text: str | None) -> int | str | None:
-    return int(text) if text and text.isdecimal() else text
-
-
-def parse_groups(text: str | None) -> Any:
-    if text and text.lower().endswith(".json"):
-        with reading(Path(text), "groups in JSON", FileKind.TEXT):
-            return json.loads(Path(text).read_bytes())
-    if text and "=" in text:
-        entries = (entry.partition("=") for entry in text.split(";") if entry.strip())
-        return {name.strip(): [member.strip() for member in members.split(",")] for name, _, members in entries}
-    return text
