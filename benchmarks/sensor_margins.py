@@ -12,7 +12,7 @@ from common import SIX, go1, load
 
 import rlshap
 from rlshap import faults
-from rlshap.report.chapters.margins import cells, margin_text
+from rlshap.report.chapters.margin_texts import cells, margin_text
 from rlshap.report.numbers import correlation, two_digits
 
 FAULTS = ["noise", "bias", "delay", "fade"]

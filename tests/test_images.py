@@ -17,7 +17,7 @@ from torch import nn
 
 import rlshap
 from rlshap import RlshapError
-from rlshap.report import trust
+from rlshap.report import judgements
 from rlshap.rollouts.recording import record
 from rlshap.runtime.export import to_onnx
 from rlshap.runtime.graphs import GraphFunction
@@ -162,7 +162,7 @@ def test_the_command_finds_the_cue_and_not_the_brighter_decoy(cue_file, cli, tmp
     assert abs(run.saliency_checks.shuffled_correlation) < 0.5
     assert (run.folder / "videos/saliency.mp4").stat().st_size > 1000
     no_lead = run.hiding.assign(full_return=run.hiding.random_return, cost=0.0, cost_low=0.0, cost_high=0.0)
-    assert trust._hiding(SimpleNamespace(hiding=no_lead))[1] == "cannot tell"
+    assert judgements.judge_hiding(SimpleNamespace(hiding=no_lead))[1] == "cannot tell"
     assert {"saliency", "mean_saliency", "saliency_curves", "hiding"} == {
         path.stem for path in (run.folder / "figures").glob("*.png")
     }

@@ -9,7 +9,7 @@ import xarray as xr
 from rlshap.errors import RlshapError, check_count
 from rlshap.report.chapters.blinding import BASELINES
 from rlshap.report.chapters.importance import NOT_TESTED, ranking_rows
-from rlshap.report.chapters.margins import sheet_rows
+from rlshap.report.chapters.margin_texts import sheet_rows
 from rlshap.report.numbers import percent, percent_with_range, with_range
 from rlshap.report.parts import Table, without_empty_columns
 from rlshap.results import flagged, result_of

@@ -5,7 +5,7 @@ import xarray as xr
 from rlshap import plots
 from rlshap.phrases import listed
 from rlshap.report import questions
-from rlshap.report.chapters.margins import requirement, size_text
+from rlshap.report.chapters.margin_texts import requirement, size_text
 from rlshap.report.numbers import percent_interval, plus_minus, two_digits
 from rlshap.report.parts import Answer, Chapter, Exhibit, Section, listed_film, records
 from rlshap.runs.folder import Run

@@ -1,16 +1,23 @@
 """How good must each sensor be? This is the sensor specification sheet."""
 
-import math
-from typing import Any
-
-import numpy as np
 import xarray as xr
 
 from rlshap import plots
-from rlshap.phrases import counted, four_digits, listed
+from rlshap.phrases import four_digits, listed
 from rlshap.report import questions
-from rlshap.report.numbers import correlation, percent, percent_interval, return_text, two_digits
-from rlshap.report.parts import Answer, Chapter, Exhibit, Section, Table, listed_film, records, without_empty_columns
+from rlshap.report.chapters.dead_sensors import dead_sensors_text
+from rlshap.report.chapters.margin_texts import (
+    CELL,
+    LEAD,
+    cells,
+    margin_text,
+    noun_for,
+    requirement,
+    sheet_rows,
+    size_text,
+)
+from rlshap.report.numbers import correlation, percent, return_text, two_digits
+from rlshap.report.parts import Answer, Chapter, Exhibit, Section, Table
 from rlshap.runs.folder import Run
 from rlshap.studies.closed_loop.agreement import PREDICTIVE_R
 
@@ -24,74 +31,11 @@ DEFINITIONS = {
     "quantise": "Quantisation is the step to which readings are rounded.",
     "fade": "A fade is the share of the way by which a reading is moved towards its mean, so a fade of 1 is blinding.",
 }
-LEAD = "lead, which is its return above that of random actions"
 PLAIN_NOUNS = {"noise": "noise with a standard deviation", "bias": "a constant offset", "fade": "fade towards the mean"}
-CELL = ("feature", "fault")
-
-
-def requirement(result: xr.Dataset) -> str:
-    """Completes the sentence "The agent ..."."""
-    if "max_falls" in result.attrs:
-        return f"ends no more than {100 * result.attrs['max_falls']:g}% of its episodes early"
-    return f"keeps {100 * result.attrs['share']:g}% of its lead over random actions"
-
-
-def cells(result: xr.Dataset) -> list[dict[str, Any]]:
-    """One dictionary for each margin that was sought."""
-    return [cell for cell in records(result, CELL) if cell["status"] != "not tested"]
-
-
-def size_text(size: float, unit: str) -> str:
-    return counted(int(size), "step") if unit == "steps" else two_digits(size)
-
-
-def margin_text(cell: dict[str, Any]) -> str:
-    """Such as "0.25 (0.23 to 0.27)" or "4 steps, 80 ms (4 to 5 steps)"."""
-    unit = cell["unit"]
-    if cell["status"] == "no size hurts":
-        text = f"no limit found up to {size_text(cell['largest_tried'], unit)}"
-        if cell["margin_low"] < cell["largest_tried"] / 1.5:
-            text += f" (surely {size_text(cell['margin_low'], unit)})"
-    elif cell["status"] == "smallest hurts" and cell["margin_high"] <= abs(cell["failure_size"]):
-        text = f"none: {size_text(abs(cell['failure_size']), unit)} hurts"
-        if unit == "steps" and cell["margin_high"] > 0:
-            text = f"none (up to {size_text(cell['margin_high'], unit)})"
-    else:
-        text = size_text(cell["margin"], unit)
-        if cell.get("margin_ms", math.nan) > 0:
-            text += f", {four_digits(cell['margin_ms'])} ms"
-        ends = cell["margin_low"], cell["margin_high"]
-        low, high = (f"{end:.0f}" if unit == "steps" else two_digits(end) for end in ends)
-        if math.isinf(cell["margin_high"]):
-            text += f" ({low} or more)"
-        elif low != high:
-            text += f" ({low} to {high})"
-    if not cell["monotone"]:
-        text += "; larger sizes pass again"
-    if cell["status"] == "found" and not cell["confirmed"]:
-        text += "; not confirmed"
-    return text
 
 
 def specification(run: Run, name: str = "margins") -> Table:
     return sheet_rows(run[name], run.get("dead_sensors") if name == "margins" else None)
-
-
-def sheet_rows(result: xr.Dataset, dead: xr.Dataset | None = None) -> Table:
-    """One row per sensor, the most fragile first."""
-    texts = {(cell["feature"], cell["fault"]): margin_text(cell) for cell in cells(result)}
-    faults = result["fault"].values.tolist()
-    table = [["Sensor", "Its standard deviation", *(fault.capitalize() for fault in faults)]]
-    if dead is not None:
-        table[0].append("Ends early if it reads zero" if "max_falls" in dead.attrs else "Lead kept if it reads zero")
-    for feature in plots.margin_plots.most_fragile(result, result.sizes["feature"]):
-        std = float(result["std"].sel(feature=feature))
-        row = [feature, two_digits(std) if std else "constant", *(texts.get((feature, fault), "") for fault in faults)]
-        if dead is not None:
-            shown = "ended_early" if "max_falls" in dead.attrs else "kept"
-            row.append(percent_interval(dead.sel(feature=feature), shown) if feature in dead["feature"] else "")
-        table.append(row)
-    return table
 
 
 def _baselines(result: xr.Dataset) -> str:
@@ -156,7 +100,7 @@ def _section(run: Run, name: str, question: str) -> Section:
         " ".join(forecast_sentences(result)),
     ]
     if name == "margins" and "dead_sensors" in run:
-        details.insert(1, _dead_sensors(run))
+        details.insert(1, dead_sensors_text(run))
     table = specification(run, name)
     findings = list(filter(None, details))
     return Section(name, question, _introduction(result), exhibits, table, table_first=True, findings=findings)
@@ -199,21 +143,17 @@ def _tightest(result: xr.Dataset) -> list[str]:
         if not sensors:
             continue
         if none := [cell["feature"] for cell in sensors if cell["status"] == "smallest hurts"]:
-            smallest = "A delay of one step" if fault == "delay" else f"The smallest {_noun(fault)} that was tried"
+            smallest = "A delay of one step" if fault == "delay" else f"The smallest {noun_for(fault)} that was tried"
             sentences.append(f"{smallest} is already too much on {listed(none, joint='or')}.")
         elif all(cell["status"] == "no size hurts" for cell in sensors):
-            sentences.append(f"No {_noun(fault)} that was tried on a single sensor is too much.")
+            sentences.append(f"No {noun_for(fault)} that was tried on a single sensor is too much.")
         else:
             cell = min(sensors, key=lambda cell: cell["relative_margin"])
-            sentence = f"The tightest margin for {_noun(fault)} is that of {cell['feature']}: {margin_text(cell)}"
+            sentence = f"The tightest margin for {noun_for(fault)} is that of {cell['feature']}: {margin_text(cell)}"
             if cell["unit"] == "own units" and not result["constant"].sel(feature=cell["feature"]):
                 sentence += f", which is {two_digits(cell['relative_margin'])} of its standard deviations"
             sentences.append(f"{sentence}.")
     return sentences
-
-
-def _noun(fault: str) -> str:
-    return {"quantise": "quantisation", "gain": "error of gain"}.get(fault, fault)
 
 
 def _caveats(result: xr.Dataset) -> list[str]:
@@ -234,26 +174,26 @@ def _actuators(result: xr.Dataset) -> list[str]:
         if cell["feature"] == "actuators" and cell["status"] == "smallest hurts" and cell["fault"] == "delay":
             sentences.append("Actions that are late by one step are already too much.")
         elif cell["feature"] == "actuators" and cell["status"] == "found":
-            sentences.append(f"The actuators' margin for {_noun(cell['fault'])} is {margin_text(cell)}.")
+            sentences.append(f"The actuators' margin for {noun_for(cell['fault'])} is {margin_text(cell)}.")
         elif cell["feature"] == "actuators":
             which = "No" if cell["status"] == "no size hurts" else "Even the smallest"
-            sentences.append(f"{which} {_noun(cell['fault'])} that was tried on the actuators is too much.")
+            sentences.append(f"{which} {noun_for(cell['fault'])} that was tried on the actuators is too much.")
     return sentences
 
 
 def _limit(result: xr.Dataset, fault: str) -> str:
     """The tightest margin for one fault, such as "noise up to 0.19 on gyro"."""
     sought = [cell for cell in cells(result) if cell["fault"] == fault]
-    noun = PLAIN_NOUNS.get(fault, _noun(fault))
+    noun = PLAIN_NOUNS.get(fault, noun_for(fault))
     if none := [cell["feature"] for cell in sought if cell["status"] == "smallest hurts"]:
         names = listed(("the actions" if name == "actuators" else name for name in none), 3, "or")
         return (
             f"not even one step of delay on {names}"
             if fault == "delay"
-            else f"practically no {_noun(fault)} on {names}"
+            else f"practically no {noun_for(fault)} on {names}"
         )
     if all(cell["status"] == "no size hurts" for cell in sought):
-        return f"any {_noun(fault)} that was tried"
+        return f"any {noun_for(fault)} that was tried"
     cell = min(sought, key=lambda cell: cell["relative_margin"])
     name = "the actions" if cell["feature"] == "actuators" else cell["feature"]
     return f"{noun} up to {size_text(cell['margin'], cell['unit'])} on {name}"
@@ -296,92 +236,10 @@ def fade_answers(run: Run) -> list[Answer]:
 def methods(run: Run, name: str = "margins") -> list[str]:
     result = run[name]
     return [
-        f"For each sensor, the largest {listed(map(_noun, result['fault'].values), most=9)} with which the agent "
+        f"For each sensor, the largest {listed(map(noun_for, result['fault'].values), most=9)} with which the agent "
         f"{requirement(result)} was found by an adaptive search with a Bayesian dose-response fit, and confirmed on "
         f"fresh seeds, in {int(result['episodes'].sum()):,} episodes in all."
     ]
-
-
-def failures_section(run: Run) -> Section:
-    result = run.margins
-    full_jitter = float(result["full_jitter"].mean())
-    rows: Table = []
-    for cell in cells(result):
-        if cell["failure_seed"] >= 0:
-            one = result.sel(feature=cell["feature"], fault=cell["fault"])
-            jitter = float(one["curve_jitter"][(one["curve_size"] == cell["failure_size"]).argmax("point")])
-            rows.append(_failure_row(run, cell, _call(cell["fault"], cell["failure_size"]), jitter, full_jitter))
-    if (dead := run.get("dead_sensors")) is not None:
-        for cell in records(dead, "feature"):
-            if cell["verdict"] == "fail":
-                rows.append(_failure_row(run, cell | {"fault": "dead"}, "Stuck(0)", cell["jitter"], full_jitter))
-    header = ["Sensor", "Fault", "Seed", "Return", "Steps", "Jitter", "Film"]
-    answer = (
-        "Each row is the worst episode at the first size past a margin, or with a sensor that reads zero. Jitter is "
-        "the change of the action from step to step, as a multiple of that without a fault. A seed is the number "
-        "from which the simulator makes that episode.\n\nTo replay a row, call "
-        "rlshap.collect(agent, seeds=[seed], faults={sensor: fault}, groups=..., reference=run.episodes) with the "
-        "fault from rlshap.faults, or pass it as action_faults for the actuators."
-    )
-    if not rows:
-        return Section("failures", "What does a failure look like?", "No fault that was tried made the agent fail.")
-    table = without_empty_columns([header, *rows])
-    return Section(
-        "failures", "What does a failure look like?", answer, table=table, table_folded="Film" not in table[0]
-    )
-
-
-def _call(fault: str, size: float) -> str:
-    return f"{fault.capitalize()}({1 + size if fault == 'gain' else size:.12g})"
-
-
-def _failure_row(run: Run, cell: dict[Any, Any], call: str, jitter: float, full_jitter: float) -> list[str]:
-    return [
-        cell["feature"],
-        call,
-        str(cell["failure_seed"]),
-        return_text(cell["failure_return"], run.margins),
-        f"{cell['failure_length']:,}",
-        f"{jitter / full_jitter:.1f}×" if full_jitter and np.isfinite(jitter) else "",
-        listed_film(run, f"{cell['fault']} {cell['feature']}"),
-    ]
-
-
-def _dead_sensors(run: Run) -> str:
-    verdicts = run.dead_sensors["verdict"].to_series()
-    if (verdicts == "fail").all():
-        return "The agent misses the requirement if any one sensor is dead and reads zero."
-    clauses = {
-        "fail": "The agent misses the requirement if {} is dead and reads zero.",
-        "pass": "It still meets it if {} reads zero.",
-        "undecided": "For {}, the episodes could not tell.",
-    }
-    if not (verdicts == "fail").any():
-        clauses["pass"] = "The agent still meets the requirement if {} is dead and reads zero."
-        clauses["undecided"] = "The episodes could not tell whether it does if {} reads zero."
-    present = {text: verdicts.index[verdicts == verdict] for verdict, text in clauses.items()}
-    return " ".join(text.format(listed(names, joint="or")) for text, names in present.items() if len(names))
-
-
-def dead_answers(run: Run) -> list[Answer]:
-    """The blinding study answers this better, if the run has that too."""
-    verdicts = run.dead_sensors["verdict"].to_series()
-    needed, undecided = (verdicts.index[verdicts == verdict] for verdict in ("fail", "undecided"))
-    attrs = run.dead_sensors.attrs
-    if "max_falls" in attrs:
-        outcome = f"over {100 * attrs['max_falls']:g}% of its episodes end early"
-    else:
-        outcome = f"it loses over {100 * (1 - attrs['share']):g}% of its {LEAD}"
-    if len(needed):
-        names = "every sensor" if len(needed) == len(verdicts) > 1 else listed(needed, 6)
-        text = (
-            f"It needs {names}. If {'that' if len(needed) == 1 else 'one of these'} is dead and reads zero, {outcome}."
-        )
-    else:
-        text = "No single sensor was found to be indispensable, when each in turn was dead and read zero."
-    if len(undecided):
-        text += f" For {listed(undecided)}, the test could not tell."
-    return [] if "agreement" in run else [Answer(questions.NEEDS, text)]
 
 
 CHAPTER = Chapter(
@@ -391,8 +249,6 @@ CHAPTER = Chapter(
     table_along=CELL,
     answers=answers,
 )
-DEAD_CHAPTER = Chapter("dead_sensors", table_along="feature", answers=dead_answers)
-FAILURES_CHAPTER = Chapter("margins", failures_section)
 FADE_CHAPTER = Chapter(
     "fade_margins",
     lambda run: _section(run, "fade_margins", "How far may each feature fade?"),
