@@ -66,7 +66,8 @@ class Case:
     @cached_property
     def rounded(self):
         """The pruned network in bfloat16, or None if rlshap would not use that here."""
-        return GraphFunction(self.graphs["pruned"], self.rows(self.states).shape[1:]).rounded()
+        states = self.rows(self.states)
+        return GraphFunction(self.graphs["pruned"], states.shape[1:]).rounded(states)
 
 
 def public(name):

@@ -91,7 +91,7 @@ def test_rounded_outputs_are_near_the_exact_ones_for_any_number_of_rows(name):
     rows = 3 * normal(0, 300, 8)
     expected = graph(rows)
     for count in (1, 128, 300):
-        misses = (graph.rounded()(rows[:count]) - expected[:count]) / expected.std(0)
+        misses = (graph.rounded(rows)(rows[:count]) - expected[:count]) / expected.std(0)
         assert 0 < np.sqrt(np.mean(misses**2)) < 0.02
 
 
@@ -101,14 +101,21 @@ def test_a_large_reading_that_varies_little_keeps_its_digits():
     module[0].bias -= module[0].weight[:, 0] * 300
     rows = 3 * normal(0, 300, 8) + np.eye(8)[0] * 300
     graph = graph_of(module)
-    assert np.std(graph.rounded()(rows) - graph(rows)) < 0.02 * graph(rows).std()
+    assert np.std(graph.rounded(rows)(rows) - graph(rows)) < 0.02 * graph(rows).std()
+
+
+def test_two_terms_keep_15_bits_of_numbers_of_any_size():
+    values = (normal(0, 200, 5) * np.logspace(-20, 20, 5)).astype(np.float32)
+    sums = bfloat16._in_two_terms(values).float().unflatten(1, (5, 2)).sum(2).numpy()
+    np.testing.assert_allclose(sums[:200], values, rtol=2**-15)
+    assert len(sums) == 256 and not sums[200:].any()
 
 
 def test_rounding_is_left_out_where_it_would_be_slower(monkeypatch):
-    assert graph_of(network(width=64)).rounded() is None
-    assert graph_of(network(nn.Softplus)).rounded() is None
+    assert graph_of(network(width=64)).rounded(normal(0, 3, 8)) is None
+    assert graph_of(network(nn.Softplus)).rounded(normal(0, 3, 8)) is None
     monkeypatch.setattr(bfloat16, "is_fast_here", lambda: False)
-    assert graph_of(network()).rounded() is None
+    assert graph_of(network()).rounded(normal(0, 3, 8)) is None
 
 
 def sampled_with_a_rounded_model(forward, rounding):

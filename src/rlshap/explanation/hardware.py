@@ -19,6 +19,7 @@ from rlshap.shapley.masking import Model
 GPU_BATCH_FACTOR = 32  # times the CPU's batch size, which fills a large card and fits on a small one
 GPU_SPEED = 100  # roughly, against one CPU core
 CALLS_FOR_THREADS = 8
+MOST_EXAMPLES = 256
 
 
 def chosen_device() -> torch.device:
@@ -45,17 +46,17 @@ def model_on_device(function: Function, examples: np.ndarray) -> Iterator[tuple[
             with _without_tf32():
                 yield Model(forward, batch_size, function.cost // GPU_SPEED, parallel_map), device
             return
-        yield _cpu_model(function, parallel_map, users_threads), torch.device("cpu")
+        yield _cpu_model(function, examples, parallel_map, users_threads), torch.device("cpu")
 
 
-def _cpu_model(function: Function, parallel_map: ParallelMap, users_threads: int) -> Model:
+def _cpu_model(function: Function, examples: np.ndarray, parallel_map: ParallelMap, users_threads: int) -> Model:
     def prune(probes: torch.Tensor) -> Model:
-        return _cpu_model(function.pruned(probes.numpy(), parallel_map), parallel_map, users_threads)
+        return _cpu_model(function.pruned(probes.numpy(), parallel_map), examples, parallel_map, users_threads)
 
     @cache
     def rounded() -> Model | None:
-        faster = function.rounded()
-        return None if faster is None else _cpu_model(faster, parallel_map, users_threads)
+        faster = function.rounded(examples[:MOST_EXAMPLES])
+        return None if faster is None else _cpu_model(faster, examples, parallel_map, users_threads)
 
     return Model(
         _on_cpu_tensors(function, users_threads),

@@ -19,6 +19,8 @@ LEAST_COST = 20_000  # in smaller networks the products are not what takes the t
 LEAST_SHARE = 0.25  # of the graph's multiplications, whose time must be halved
 BATCH_SIZE = 4096
 ROWS_PER_BLOCK = 128  # oneDNN compiles code for each number of rows, so there should be few such numbers
+HALF_BITS = 16  # a bfloat16 is the upper half of a float32
+UPPER_HALF = np.uint32(0xFFFF0000)
 FUSED = {"Relu": "relu", "Tanh": "tanh", "Swish": "swish"}
 
 
@@ -29,49 +31,68 @@ def is_fast_here() -> bool:
     return bool(capabilities.get("avx512_bf16")) and all(hasattr(torch.ops.mkldnn, name) for name in operators)
 
 
-def in_bfloat16(graph: GraphFunction) -> Function | None:
-    """None unless that would be faster."""
+def in_bfloat16(graph: GraphFunction, examples: np.ndarray) -> Function | None:
+    """None unless that would be faster. It is most precise for rows that are like the `examples`."""
     if not is_fast_here() or graph.fixed_batch or graph.cost < LEAST_COST:
         return None
     cut = cut_at_dense_layers(graph.model)
-    # The first layer takes three times the products, which are each twice as fast.
-    if cut is None or n_weights(cut.layers[1:]) - n_weights(cut.layers[:1]) < LEAST_SHARE * graph.cost:
+    # The first layer gains nothing, because it takes twice the products.
+    if cut is None or n_weights(cut.layers[1:]) < LEAST_SHARE * graph.cost:
         return None
-    return RoundedGraph(graph, cut)
+    return RoundedGraph(graph, cut, examples)
 
 
-def _in_two_terms(values: Tensor) -> tuple[Tensor, Tensor]:
-    """The values in bfloat16, and what that lacks of them. Together they keep 16 bits."""
-    high = values.bfloat16()
-    return high, (values - high).bfloat16()
+def _in_two_terms(values: np.ndarray) -> Tensor:
+    """Each float32 as two adjacent bfloat16 that add up to its first 16 bits, and rows of zeros to fill the last block.
+
+    The pair takes the place of the float32, so every step runs over contiguous memory.
+    """
+    n_rows = len(values) + -len(values) % ROWS_PER_BLOCK
+    padded = np.empty((n_rows, values.shape[1]), np.uint32)
+    padded[len(values) :] = 0
+    pairs = padded[: len(values)]
+    leading = values.view(np.uint32) & UPPER_HALF
+    with np.errstate(invalid="ignore"):  # infinity becomes NaN, which the caller reports
+        np.subtract(values, leading.view(np.float32), out=pairs.view(np.float32))
+    pairs >>= HALF_BITS
+    pairs |= leading
+    return torch.from_numpy(padded).view(torch.bfloat16)
+
+
+def _for_two_terms(layer: DenseLayer, typical_input: np.ndarray) -> DenseLayer:
+    """The layer with each weight twice. Its bias makes up for what rounding the weights does to a typical input."""
+    rounded = torch.tensor(layer.weight).bfloat16().float().numpy()
+    bias = layer.bias + (layer.weight - rounded) @ typical_input
+    return layer._replace(weight=rounded.repeat(2, axis=1), bias=bias)
 
 
 class _Layer:
-    def __init__(self, weight: Tensor, layer: DenseLayer) -> None:
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16().contiguous(), BATCH_SIZE)
+    def __init__(self, layer: DenseLayer) -> None:
+        weight = torch.tensor(layer.weight).bfloat16().contiguous()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, BATCH_SIZE)
         self.bias = torch.tensor(layer.bias)
         self.activation = layer.activation
 
     def __call__(self, inputs: Tensor) -> Tensor:
         fused = FUSED.get(self.activation or "", "none")
-        outputs = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, fused, [], "")
+        outputs = torch.ops.mkldnn._linear_pointwise.default(inputs, self.weight, self.bias, fused, [], "")
         if self.activation == "Elu":  # torch's own ELU takes ten times as long
             return torch.maximum(outputs, outputs.clamp(max=0).exp_().sub_(1))
         return outputs
 
 
 class RoundedGraph(Function):
-    """The first layer keeps 16 bits, because a raw reading can be large and vary little."""
+    """The first layer's inputs keep 16 bits, because a raw reading can be large and vary little."""
 
-    def __init__(self, graph: GraphFunction, cut: CutGraph) -> None:
+    def __init__(self, graph: GraphFunction, cut: CutGraph, examples: np.ndarray) -> None:
         self.graph = graph
         self.before = open_session(cut.before)
         self.after = open_session(cut.after)
         self.result_name = cut.layers[-1].output_name
-        weights = [torch.tensor(layer.weight) for layer in cut.layers]
-        high, low = _in_two_terms(weights[0])
-        weights[0] = torch.cat([high, low, high], 1)
-        self.layers = [_Layer(weight, layer) for weight, layer in zip(weights, cut.layers, strict=True)]
+        first, *others = cut.layers
+        inputs = self.before.run(None, graph.feed(examples))[0]
+        typical_input = inputs.reshape(-1, inputs.shape[-1]).mean(0)
+        self.layers = [_Layer(layer) for layer in (_for_two_terms(first, typical_input), *others)]
 
     @property
     def cost(self) -> int:
@@ -83,10 +104,10 @@ class RoundedGraph(Function):
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         feed = self.graph.feed(rows)
-        inputs = torch.from_numpy(self.before.run(None, feed)[0])
-        high, low = _in_two_terms(inputs.reshape(-1, inputs.shape[-1]))
-        values = torch.nn.functional.pad(torch.cat([high, high, low], 1), (0, 0, 0, -len(high) % ROWS_PER_BLOCK))
+        inputs = self.before.run(None, feed)[0]
+        matrix = inputs.reshape(-1, inputs.shape[-1])
+        values = _in_two_terms(matrix)
         for layer in self.layers:
             values = layer(values)
-        result = values[: len(high)].float().numpy().reshape(*inputs.shape[:-1], -1)
+        result = values.float().numpy()[: len(matrix)].reshape(*inputs.shape[:-1], -1)
         return self.after.run(None, feed | {self.result_name: result})[0].reshape(len(rows), -1)

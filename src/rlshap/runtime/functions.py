@@ -54,8 +54,8 @@ class Function(ABC):
         """A cheaper function that has the same outputs on the rows `probes`."""
         return self
 
-    def rounded(self) -> Function | None:
-        """A faster function that multiplies with fewer bits, or None if there is none on this processor."""
+    def rounded(self, examples: np.ndarray) -> Function | None:
+        """A faster function for rows like these, which multiplies with fewer bits. None if this processor has none."""
         return None
 
     def shuffled(self, rng: np.random.Generator) -> Function | None:
@@ -156,8 +156,8 @@ class FunctionWrapper(Function):
     def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         return replace(self, inner=self.inner.pruned(self.inner_rows(probes), parallel_map))
 
-    def rounded(self) -> Function | None:
-        inner = self.inner.rounded()
+    def rounded(self, examples: np.ndarray) -> Function | None:
+        inner = self.inner.rounded(self.inner_rows(examples))
         return None if inner is None else replace(self, inner=inner)
 
     def shuffled(self, rng: np.random.Generator) -> Function | None:

@@ -117,10 +117,10 @@ class GraphFunction(Function):
         model = self._pruner.without_silent_units(feeds, parallel_map)
         return GraphFunction(model, self.shape) if model else self
 
-    def rounded(self) -> Function | None:
+    def rounded(self, examples: np.ndarray) -> Function | None:
         from rlshap.runtime.bfloat16 import in_bfloat16
 
-        return in_bfloat16(self)
+        return in_bfloat16(self, examples)
 
     @cached_property
     def _pruner(self) -> Pruner:

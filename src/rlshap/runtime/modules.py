@@ -77,8 +77,8 @@ class TorchFunction(Function):
     def pruned(self, probes: np.ndarray, parallel_map: ParallelMap = map) -> Function:
         return self.graph.pruned(probes, parallel_map) if self.graph else self
 
-    def rounded(self) -> Function | None:
-        return self.graph.rounded() if self.graph else None
+    def rounded(self, examples: np.ndarray) -> Function | None:
+        return self.graph.rounded(examples) if self.graph else None
 
     def shuffled(self, rng: np.random.Generator) -> Function | None:
         return self.graph.shuffled(rng) if self.graph else None
