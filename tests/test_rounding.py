@@ -157,6 +157,15 @@ def test_the_error_of_rounding_is_in_the_standard_error_and_in_the_tolerance(for
     torch.testing.assert_close(estimate.values.sum(1), truth.sum(1))
 
 
+def test_rounding_that_is_only_noise_is_counted_once():
+    """The residuals count it. Taken for a bias, it would be too large to allow."""
+    estimate, truth, rounded_share = sampled_with_a_rounded_model(
+        interacting, lambda rows: 0.03 * (1000 * rows.prod(1, keepdim=True).abs() ** (1 / 8)).sin()
+    )
+    assert rounded_share > 0.8
+    assert 0.92 < ((estimate.values - truth).abs() < 1.96 * estimate.stderr).double().mean() < 0.99
+
+
 @pytest.mark.parametrize("size", [0.005, np.nan])
 def test_rounding_that_would_show_is_refused(size):
     estimate, truth, rounded_share = sampled_with_a_rounded_model(

@@ -2,13 +2,15 @@
 
 Rounded activations are noise, which the residuals count like any other. Rounded weights make a slightly different
 model, whose values more samples would not mend. So one small design is evaluated both ways for some of the states.
-The root mean square of the difference becomes part of every standard error, and of the tolerance.
+The mean square of the difference, less what is only that design's sampling variance, becomes part of every standard
+error, and of the tolerance.
 """
 
 import numpy as np
 from torch import Tensor
 
 from rlshap.shapley.design import draw_design
+from rlshap.shapley.estimate import Estimate
 from rlshap.shapley.games import Game
 from rlshap.shapley.regression import Regression
 from rlshap.shapley.tuning import TUNING
@@ -33,9 +35,11 @@ def try_rounding(game: Game, allowed_error: Tensor, rng: np.random.Generator) ->
     n_states, n_pairs = _probe_size(game)
     states = np.linspace(0, game.n_states - 1, n_states).round().astype(int)
     regression = Regression(game, draw_design(game, n_pairs, rng))
-    rounded = regression(states).values
+    rounded = regression(states)
     game.use_unrounded_model()
-    variance = (rounded - regression(states).values).square().mean(0)
+    unrounded = regression(states)
+    difference = Estimate(rounded.values - unrounded.values, rounded.errors - unrounded.errors)
+    variance = (difference.values.square() - difference.stderr.square()).mean(0).clamp(min=0)
     if not (variance / allowed_error.square()).mean() <= TUNING.most_rounding_share:  # NaN is refused too
         return None
     game.use_rounded_model()
