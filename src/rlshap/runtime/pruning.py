@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ UNITS_PER_BLOCK = 8  # a matrix product computes this many at once, so those nea
 SPARE_UNITS = 2  # this many of the silent units are kept in any case
 
 Feed = dict[str, np.ndarray]
+ByLayer = dict[str, np.ndarray]
+"""A layer goes by the name of its ReLU's input."""
 
 
 class UnitAxis(NamedTuple):
@@ -26,45 +29,61 @@ class UnitAxis(NamedTuple):
 
 
 class Pruner:
+    """A unit's peak is the largest input that it gets. It is silent if that is not positive."""
+
     def __init__(self, model: bytes, open_session: Callable[[bytes], InferenceSession]) -> None:
         self.model = onnx.load_from_string(model)
         self.layers = dict(_relu_layers(self.model.graph))
-        exposed = onnx.ModelProto()
-        exposed.CopyFrom(self.model)
-        exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.layers)
-        self.session = open_session(exposed.SerializeToString()) if self.layers else None
+        self.open_session = open_session
+        self.session = self._session_with({}) if self.layers else None
 
     def without_silent_units(self, feeds: list[Feed], parallel_map: ParallelMap) -> bytes | None:
         """A graph with the same outputs for these inputs, or None if it would be no smaller."""
-        if not self.layers or not self._may_shrink(feeds[0]):
+        if self.session is None:
             return None
-        pruned = onnx.ModelProto()
-        pruned.CopyFrom(self.model)
-        del pruned.graph.value_info[:]
-        tensors = {tensor.name: tensor for tensor in pruned.graph.initializer}
-        changed = False
-        peaks_by_layer = zip(*parallel_map(self._peak_activations, feeds), strict=True)
-        for unit_axes, peaks_by_feed in zip(self.layers.values(), peaks_by_layer, strict=True):
-            peaks = np.nan_to_num(np.max(peaks_by_feed, axis=0), nan=np.inf)
-            n_kept = _units_to_keep(peaks)
-            if n_kept >= len(peaks):
-                continue
-            kept = np.sort(np.argsort(-peaks)[:n_kept])
-            for name, axis in unit_axes:
+        peaks = self._peaks(self.session, feeds[0])
+        # A few inputs are enough to show that nearly all units fire, as they do in many PPO actors.
+        if _kept_units(peaks) and len(feeds) > 1:
+            self._raise_peaks(peaks, feeds[1:], parallel_map)
+        kept = _kept_units(peaks)
+        return self._with_units(kept).SerializeToString() if kept else None
+
+    def _raise_peaks(self, peaks: ByLayer, feeds: list[Feed], parallel_map: ParallelMap) -> None:
+        """No other layer reads the last one, so only those of its units are computed that have been silent so far."""
+        last = next(reversed(self.layers))
+        watched = {last: np.argsort(peaks[last])[: max(1, np.sum(peaks[last] <= 0))]}
+        for found in parallel_map(partial(self._peaks, self._session_with(watched)), feeds):
+            for layer, new_peaks in found.items():
+                units = watched.get(layer, slice(None))
+                peaks[layer][units] = np.maximum(peaks[layer][units], new_peaks)
+
+    def _peaks(self, session: InferenceSession, feed: Feed) -> ByLayer:
+        inputs = zip(self.layers, session.run(list(self.layers), feed), strict=True)
+        return {layer: np.nan_to_num(own.reshape(-1, own.shape[-1]).max(0), nan=np.inf) for layer, own in inputs}
+
+    def _session_with(self, units: ByLayer) -> InferenceSession:
+        """It also gives out the input of each layer's ReLU."""
+        model = self._with_units(units)
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.layers)
+        return self.open_session(model.SerializeToString())
+
+    def _with_units(self, units: ByLayer) -> onnx.ModelProto:
+        """A copy of the model, in which these layers have only these units."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self.model)
+        del model.graph.value_info[:]
+        tensors = {tensor.name: tensor for tensor in model.graph.initializer}
+        for layer, kept in units.items():
+            for name, axis in self.layers[layer]:
                 weights = numpy_helper.to_array(tensors[name]).take(kept, axis)
                 tensors[name].CopyFrom(numpy_helper.from_array(weights, name))
-            changed = True
-        return pruned.SerializeToString() if changed else None
+        return model
 
-    def _may_shrink(self, feed: Feed) -> bool:
-        """A few inputs are enough to show that nearly all units fire, as they do in many PPO actors."""
-        peaks_by_layer = self._peak_activations(feed)
-        return any(_units_to_keep(peaks) < len(peaks) for peaks in peaks_by_layer)
 
-    def _peak_activations(self, feed: Feed) -> list[np.ndarray]:
-        """For each layer, the largest input that each of its units gets."""
-        assert self.session is not None
-        return [units.reshape(-1, units.shape[-1]).max(0) for units in self.session.run(list(self.layers), feed)]
+def _kept_units(peaks: ByLayer) -> ByLayer:
+    """For each layer that would shrink."""
+    kept = {layer: np.sort(np.argsort(-own)[: _units_to_keep(own)]) for layer, own in peaks.items()}
+    return {layer: units for layer, units in kept.items() if len(units) < len(peaks[layer])}
 
 
 def _units_to_keep(peaks: np.ndarray) -> int:
