@@ -115,9 +115,10 @@ class Regression:
 
     def _responses(self, states: np.ndarray) -> Tensor:
         """2y, with the shape (stratum, pair, state × output)."""
-        payoffs = self._payoffs(states).transpose(0, 1)
+        payoffs = self._payoffs(states)
+        differences = payoffs[:, : self.n_pairs] - payoffs[:, self.n_pairs :]  # while the memory is still contiguous
         totals = self.game.row_totals(states, self._used_rows).transpose(0, 1).index_select(0, self._used_row_of_pair)
-        y = totals.mul_(self._total_factor[..., None]).add_(payoffs[: self.n_pairs]).sub_(payoffs[self.n_pairs :])
+        y = totals.mul_(self._total_factor[..., None]).add_(differences.transpose(0, 1))
         y = y.reshape(*self._x.shape[:2], -1)
         if (indicators := self._size_indicators) is not None:
             residuals = y - self._x @ (self._slope_weights @ y)
