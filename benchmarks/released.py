@@ -19,28 +19,35 @@ CHECKPOINTS = 30
 TIMED_CHECKPOINTS = 5  # of the released command, which takes the same time for each
 
 
-def in_turns(scratch, command, agent, repeats):
-    """Print the median times, and return the last folder of each version."""
-    times = []
-    for _ in range(repeats):
-        outs = [tempfile.mkdtemp(dir=scratch) for _ in range(2)]
-        pairs = zip(outs, (released(), None), strict=True)
-        times.append([seconds_of_command(command, agent, "-o", out, source=source) for out, source in pairs])
+def in_turns(scratch, command, agent, rounds):
+    """Print the medians of the times and of each round's ratio, and return the last folder of each version.
+
+    The machine's speed drifts, so a ratio is taken of neighbouring runs, and the versions go first alternately.
+    """
+    sources = released(), None
+    times = np.empty((rounds, 2))
+    for turn in range(rounds):
+        outs = [tempfile.mkdtemp(dir=scratch) for _ in sources]
+        for version in (0, 1) if turn % 2 else (1, 0):
+            times[turn, version] = seconds_of_command(command, agent, "-o", outs[version], source=sources[version])
     before, now = np.median(times, axis=0)
+    ratios = times[:, 0] / times[:, 1]
     print(
-        f"{command} {agent.parent.name} {agent.name}: {before:.1f} s, now {now:.1f} s, {before / now:.2f}×", flush=True
+        f"{command} {agent.parent.name} {agent.name}: {before:.1f} s, now {now:.1f} s, {np.median(ratios):.2f}×; "
+        f"round by round {np.sort(ratios).round(2).tolist()}",
+        flush=True,
     )
     return outs
 
 
 def explain(scratch):
-    for algorithm, env, repeats in (
-        ("ppo", "CartPole", 7),
-        ("a2c", "Pendulum", 5),  # version 0.1 cannot read the SAC agent's old weights under torch 2.16
-        ("tqc", "HalfCheetah", 3),
-        ("ppo", "HalfCheetah", 3),
+    for algorithm, env, rounds in (
+        ("ppo", "CartPole", 11),
+        ("a2c", "Pendulum", 11),  # version 0.1 cannot read the SAC agent's old weights under torch 2.16
+        ("tqc", "HalfCheetah", 7),
+        ("ppo", "HalfCheetah", 7),
     ):
-        in_turns(scratch, "explain", folder(algorithm, env), repeats)
+        in_turns(scratch, "explain", folder(algorithm, env), rounds)
 
 
 def verdicts(run, blinded):
@@ -57,7 +64,7 @@ def audit(scratch):
     """The versions play other seeds, which can turn a close verdict. So today's blinding also replays the old ones."""
     for algorithm in ("tqc", "ppo"):
         source = folder(algorithm, "HalfCheetah")
-        old, new = map(rlshap.open_run, in_turns(scratch, "audit", source, repeats=3))
+        old, new = map(rlshap.open_run, in_turns(scratch, "audit", source, rounds=5))
         seeds = old.blinding["seed"].values.tolist()
         replayed = rlshap.blind(rlshap.load_agent(source), reference=old.episodes, seeds=seeds, stop_early=True)
         before = verdicts(old, old.blinding)
