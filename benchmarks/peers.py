@@ -27,6 +27,7 @@ SEEDS = (0, 1)
 SCREENING_SECONDS = 0.7  # after which a setting explains no further state
 BENEFIT_OF_DOUBT = 0.85  # times the error of a setting that was only screened, to decide whether it deserves more
 MOST_TOLERANCES = 4
+DRIFT = 2  # the factor by which the machine's speed may change between two timings
 MOST_ROUNDS = 7
 SECONDS_FOR_ROUNDS = 20  # after which no further round begins
 IMPLAUSIBLE_ERROR = 0.3  # for a tool's best setting
@@ -96,11 +97,21 @@ def at_target(points):
     return float(np.exp(np.interp(np.log(TARGET), errors, seconds))), around
 
 
-def fastest(points):
-    """`at_target` of the method that is fastest there."""
+def each_at_target(points):
+    """`at_target` of each method, fastest first."""
     methods = {point.method for point in points}
     each = [at_target([point for point in points if point.method == method]) for method in methods]
-    return min(each, key=lambda found: found[0])
+    return sorted(each, key=lambda found: found[0])
+
+
+def fastest(points):
+    return each_at_target(points)[0]
+
+
+def contenders(points):
+    """The settings of the methods that were run in full, and that another timing could make the fastest."""
+    each = each_at_target([point for point in points if point.seeds > 1])
+    return [point for seconds, basis in each if seconds <= DRIFT * each[0][0] for point in basis]
 
 
 def peer_points(peers):
@@ -156,12 +167,12 @@ def measure(name, options):
     peers = Peers(case)
     ours = own_points(case)
     theirs = peer_points(peers)
-    best = fastest([point for point in theirs if point.seeds > 1])[1]
-    theirs = [point for point in theirs if point not in best]
-    ours, best = in_turns(peers, ours, best)
-    theirs += best
+    closest = contenders(theirs)
+    theirs = [point for point in theirs if point not in closest]
+    ours, closest = in_turns(peers, ours, closest)
+    theirs += closest
     own_seconds = at_target(ours)[0]
-    seconds = at_target(best)[0]
+    seconds, best = fastest(closest)
     sampling = at_target([point for point in theirs if point.method == SAMPLING])[0]
     line = {
         "default seconds": ours[0].seconds,
