@@ -25,7 +25,7 @@ from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays, resources, using
 from rlshap.execution.workers import pool
 from rlshap.report.parts import Exhibit
-from rlshap.runs.files import replacing, write_csv
+from rlshap.runs.files import replacing, write_bytes, write_csv
 
 NEARLY_WHITE = 250
 CSV_DIGITS = 5
@@ -50,18 +50,30 @@ class Picture(NamedTuple):
     error: str = ""
 
 
-def save_figure(drawn: Any, stem: Path) -> None:
-    """Save a Figure, or the figure of an Axes, as PNG and PDF."""
-    figure = drawn.figure
-    with warnings.catch_warnings(), _fonts_without_layout_tables():
+def save_figure(drawn: Any, stem: Path) -> Image.Image:
+    """Save a Figure, or the figure of an Axes, as PNG and PDF, and return the pixels."""
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name may be in a script that the font lacks
-        if (layout := figure.get_layout_engine()) is not None:  # savefig would draw once more, only for the layout
-            figure.set_dpi(DPI)  # the width of a text depends on it
-            layout.execute(figure)
-            figure.set_layout_engine(None)
-        for suffix, metadata in ((".png", None), (".pdf", {"CreationDate": None})):
-            with replacing(stem.with_suffix(suffix)) as scratch:
-                figure.savefig(scratch, dpi=DPI, metadata=metadata)
+        image, pdf = _rendered(drawn.figure)
+    with replacing(stem.with_suffix(".png")) as scratch:
+        image.save(scratch, dpi=(DPI, DPI))
+    write_bytes(stem.with_suffix(".pdf"), pdf)
+    return image
+
+
+def _rendered(figure: Any) -> tuple[Image.Image, bytes]:
+    """The pixels and the PDF. One canvas serves the layout and the pixels, so that each text is measured once."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    figure.set_dpi(DPI)
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    figure.set_layout_engine(None)  # or savefig would draw once more, only for the layout
+    pdf = io.BytesIO()
+    with _fonts_without_layout_tables():
+        figure.savefig(pdf, format="pdf", dpi=DPI, metadata={"CreationDate": None})
+    return image, pdf.getvalue()
 
 
 @contextmanager
@@ -91,7 +103,7 @@ class Drawing:
             warnings.filterwarnings("ignore", "Glyph")
             try:
                 drawn: Any = self.exhibit.draw()
-                save_figure(drawn, self.stem)
+                image = save_figure(drawn, self.stem)
                 data = plots.theme.table_of(drawn) if self.exhibit.data is None else self.exhibit.data
                 write_csv(self.stem.with_suffix(".csv"), _as_table(data), digits=CSV_DIGITS)
             except RlshapError:
@@ -99,7 +111,7 @@ class Drawing:
             except Exception as error:
                 return {"error": np.array(f"{type(error).__name__}: {error}")}
         size = np.round(SCREEN_DPI * drawn.figure.get_size_inches()).astype(int)
-        return {"size": size, "png": np.frombuffer(_with_palette(self.stem.with_suffix(".png")), np.uint8)}
+        return {"size": size, "png": np.frombuffer(_with_palette(image), np.uint8)}
 
     def picture(self, saved: Arrays) -> Picture:
         if "error" in saved:
@@ -122,8 +134,7 @@ def rehearse() -> None:
     with plots.theme.detached():
         figure = plots.theme.new_figure(1, 1)
         figure.text(0, 0, "θ = 1")
-        for kind in ("png", "pdf"):
-            figure.savefig(io.BytesIO(), format=kind)
+        _rendered(figure)
     xr.Dataset({"x": ("row", np.zeros(1))}).to_dataframe().to_csv()
 
 
@@ -137,11 +148,10 @@ def _as_table(data: xr.Dataset | pd.DataFrame | None) -> pd.DataFrame:
     return data.to_dataframe().reset_index()
 
 
-def _with_palette(path: Path) -> bytes:
+def _with_palette(image: Image.Image) -> bytes:
     """With 256 colours a figure looks the same, and takes a third of the bytes."""
     file = io.BytesIO()
-    with Image.open(path) as image:
-        reduced = image.convert("RGB").quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
+    reduced = image.quantize(method=Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE)
     palette = np.array(reduced.getpalette(), np.uint8).reshape(-1, 3)
     palette[palette.min(1) > NEARLY_WHITE] = 255  # so that the figure has no edge on the page
     reduced.putpalette(palette.tobytes())
