@@ -7,7 +7,6 @@ from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
-import scipy
 import torch
 
 from rlshap.errors import RlshapError
@@ -15,6 +14,7 @@ from rlshap.execution.parallel import run_tasks
 from rlshap.execution.progress import share_reporter
 from rlshap.execution.resources import Arrays
 from rlshap.explanation.games import GameFactory, OpenGame
+from rlshap.quantiles import student_quantile
 from rlshap.runtime.modules import torch_threads
 from rlshap.shapley.background_error import MOST_BLOCKS, BlockShifts, measure_block_shifts, variance_between_blocks
 from rlshap.shapley.conditional_game import ConditionalGame, jackknife_shifts
@@ -233,7 +233,7 @@ def _mixture_errors(
         np.array([shift.stderr.square().cpu().numpy() for shift in shifts]),
     )
     # This error is itself estimated from few blocks. It is widened so that ±1.96 stderr covers 95% all the same.
-    widening = scipy.special.stdtrit(max(1, len(shifts) - 1), 0.975) / 1.96
+    widening = student_quantile(max(1, len(shifts) - 1), 0.975) / 1.96
     return of_importance, widening * np.sqrt(variance_between_blocks(of_values))
 
 

@@ -78,7 +78,7 @@ class Forecast:
 
 def run_job(request: Request, command: str) -> Run:
     """An error in an optional study is raised only after the other studies have run and the report is written."""
-    postpone_import("scipy.special", "h5netcdf", "rlshap.report.page")
+    postpone_import("h5netcdf", "rlshap.report.page")
     if request.depth != "explain":  # which needs matplotlib only once its workers are drawing
         postpone_import("rlshap.plots.theme")
     if request.videos:

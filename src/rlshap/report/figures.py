@@ -127,8 +127,7 @@ class Drawing:
 
 def rehearse() -> None:
     """Draw a figure for nobody, so that a new worker has its modules and fonts when the real ones come."""
-    for module in ("rlshap.report.page", "scipy.special"):
-        importlib.import_module(module)
+    importlib.import_module("rlshap.report.page")
     for name in dir(plots):
         getattr(plots, name)
     with plots.theme.detached():

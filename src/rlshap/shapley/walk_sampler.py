@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 import torch
 
 from rlshap.blocks import rows_by_block
 from rlshap.errors import RlshapError
+from rlshap.quantiles import student_quantile
 from rlshap.shapley.background_error import MOST_BLOCKS, BlockShifts
 from rlshap.shapley.budgets import allowed_variances, is_precise
 from rlshap.shapley.estimate import Estimate
@@ -163,7 +163,7 @@ class _Sampler:
         """
         values = sums.gains / sums.n_walks
         # The error is itself estimated from few strata. It is widened so that ±1.96 stderr covers 95% all the same.
-        widening = scipy.special.stdtrit(min(sums.n_walks // WALKS_PER_STRATUM, TUNING.replicates) // 2, 0.975) / 1.96
+        widening = student_quantile(min(sums.n_walks // WALKS_PER_STRATUM, TUNING.replicates) // 2, 0.975) / 1.96
         errors = widening * sums.replicates / sums.n_walks
         weights = np.square(errors).sum(0) + 1e-12 * np.square(values)
         weights[:, ~weights.any(0)] = 1

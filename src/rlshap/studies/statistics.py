@@ -7,6 +7,8 @@ import pandas as pd
 import scipy
 from numpy.typing import ArrayLike
 
+from rlshap.quantiles import normal_quantile, student_quantile
+
 ALPHA = 0.05
 RANK_VARIANCE = 1.06  # how much larger Fisher's variance is for ranks (Fieller, Hartley and Pearson, 1957)
 
@@ -25,7 +27,7 @@ class Interval(NamedTuple):
 
 
 def t_quantile(n_samples: float, alpha: float = ALPHA) -> float:
-    return float(scipy.special.stdtrit(max(n_samples - 1, 1), 1 - alpha / 2))
+    return student_quantile(max(n_samples - 1, 1), 1 - alpha / 2)
 
 
 def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
@@ -42,7 +44,7 @@ def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> Interval:
     std = values.std(-1)
     skewness = ((deviations / np.where(std > 0, std, 1)[..., None]) ** 3).mean(-1)
     quantile = t_quantile(count, alpha)
-    correction = skewness * (2 * scipy.special.ndtri(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
+    correction = skewness * (2 * normal_quantile(1 - alpha / 2) ** 2 + 1) / (6 * np.sqrt(count))
     stderr = std / np.sqrt(count - 1)
     return Interval(
         mean,
@@ -100,7 +102,7 @@ def correlation_interval(x: np.ndarray, y: np.ndarray, *, of_ranks: bool = False
     r = float(np.corrcoef(x, y)[0, 1])
     if len(x) == 3:
         return Interval.of(r, -1.0, 1.0)
-    half_width = scipy.special.ndtri(1 - ALPHA / 2) * np.sqrt((RANK_VARIANCE if of_ranks else 1) / (len(x) - 3))
+    half_width = normal_quantile(1 - ALPHA / 2) * np.sqrt((RANK_VARIANCE if of_ranks else 1) / (len(x) - 3))
     with np.errstate(divide="ignore"):
         centre = np.arctanh(r)
     return Interval.of(r, np.tanh(centre - half_width), np.tanh(centre + half_width))
