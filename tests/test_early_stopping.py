@@ -30,8 +30,9 @@ def test_clear_losses_stop_early_with_the_same_verdicts(tmp_path, no_figures):
         assert np.isfinite(figure(run.importance, run.blinding).get_xlim()).all()
 
 
-@pytest.mark.parametrize("failure_rate", [0, 0.1])
-def test_intervals_cover_although_they_decide_when_to_stop(failure_rate):
+@pytest.mark.parametrize(("failure_rate", "noise"), [(0, 0.1), (0.1, 0.1), (0.12, 0.02), (0.14, 0.02)])
+def test_intervals_cover_although_they_decide_when_to_stop(failure_rate, noise):
+    """The hardest failure rates are around 0.137, which is the most that the look at 25 episodes allows for."""
     rng = np.random.default_rng(0)
     means = np.array([0.1, 0.4, 0.48, 0.6, 0.8, 0.93])
 
@@ -42,7 +43,7 @@ def test_intervals_cover_although_they_decide_when_to_stop(failure_rate):
         shape = len(hidden), len(seeds)
         levels = np.where(hidden.any(1), hidden @ means, 1)[:, None]
         fails = hidden.any(1)[:, None] & (rng.random(shape) < failure_rate)
-        blinded = episodes(levels * ~fails + 0.1 * rng.standard_normal(shape))
+        blinded = episodes(levels * ~fails + noise * rng.standard_normal(shape))
         return blinded, {name: episodes(0.015 * rng.standard_normal(len(seeds))) for name in baselines}
 
     experiment = SimpleNamespace(baselines=("random",), play_with_baselines=play_with_baselines)

@@ -79,10 +79,15 @@ def allowing_for_unseen(interval: Interval, rate: float, worst: ArrayLike, best:
     )
 
 
-def kept_interval(blinded: np.ndarray, full: np.ndarray, random: np.ndarray, alpha: float = ALPHA) -> Interval:
-    """The share of the return above random play that is kept, (blinded − random) / (full − random)."""
+def kept_interval(
+    blinded: np.ndarray, full: np.ndarray, random: np.ndarray, alpha: float = ALPHA, unseen_alpha: float | None = None
+) -> Interval:
+    """The share of the return above random play that is kept, (blinded − random) / (full − random).
+
+    `unseen_alpha` is the error rate of the allowance for unseen failures, if that is not `alpha`.
+    """
     interval = ratio_interval(blinded - random, full - random, alpha)
-    return allowing_for_unseen(interval, unseen_rate(len(full), alpha), worst=0, best=1)
+    return allowing_for_unseen(interval, unseen_rate(len(full), unseen_alpha or alpha), worst=0, best=1)
 
 
 def rate_interval(n_events: int, n_episodes: int, alpha: float = ALPHA) -> Interval:

@@ -10,6 +10,7 @@ CRITICAL = 0.5  # a feature is critical if less than this share of the return ab
 HURT = 0.75
 MOSTLY = 0.8
 PREDICTIVE_R = -0.3  # the paper's weakest correlation that it counts is −0.53
+UNSEEN_ALPHA = ALPHA / 2  # for all looks together; with the whole ALPHA, their other errors would be too many
 MODE_SEPARATION = 5  # in the modes' standard deviations; one Gaussian that is cut in two has 2.7
 
 
@@ -104,13 +105,17 @@ def kept_share(returns: np.ndarray, full: np.ndarray, random: np.ndarray, alpha:
     """`kept_interval` for each row of `returns`, where an episode that was not played is NaN.
 
     If random play stopped sooner than a row, its mean stands in for it, and the error of that mean is added.
+
+    `alpha` may be one look's part of the error rate. The allowance for unseen failures is not split between the
+    looks: a failure that a later look has missed was also missed by each earlier one, so these chances do not add up.
     """
     lacks_random = np.isnan(random)
     intervals = []
     for row, own_alpha in zip(returns, np.broadcast_to(alpha, len(returns)), strict=True):
         played = ~np.isnan(row)
         mean, low, high = mean_interval(random[~lacks_random], own_alpha)
-        kept = kept_interval(row[played], full[played], np.where(lacks_random, mean, random)[played], own_alpha)
+        baseline = np.where(lacks_random, mean, random)
+        kept = kept_interval(row[played], full[played], baseline[played], own_alpha, max(own_alpha, UNSEEN_ALPHA))
         error = 0
         if lacks_random[played].any():
             error = max(high - mean, mean - low) * abs((1 - kept.estimate) / (full.mean() - mean))
