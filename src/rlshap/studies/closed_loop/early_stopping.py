@@ -11,7 +11,7 @@ from rlshap.studies.closed_loop.agreement import CRITICAL, HURT, MOSTLY, is_bimo
 from rlshap.studies.closed_loop.experiment import Experiment
 from rlshap.studies.statistics import ALPHA, mean_interval
 
-EARLY_LOOKS = {12: 0.01, 25: 0.01, 50: 0.005}  # episodes, and error rate; the last look gets the rest
+EARLY_LOOKS = {12: 0.01, 25: 0.01, 50: 0.005, 75: 0.005}  # episodes, and error rate; the last look gets the rest
 HARMLESS = 0.95  # a feature that may keep this much plays all episodes, because only they bound a rare failure
 MOST_SPREAD = 0.25  # the standard deviation of a stopped condition's returns, as a share of the lead
 LEAST_RANDOM_EPISODES = 25
