@@ -66,13 +66,17 @@ def play(
     return play_together(agent, [episodes], label)[0]
 
 
-def play_together(agent: Agent, sets: Sequence[Episodes], label: str) -> list[Arrays]:
-    """`play` for each set of episodes. No core waits between the sets, which may have different policies."""
+def play_together(agent: Agent, sets: Sequence[Episodes], label: str, kept: Runner | None = None) -> list[Arrays]:
+    """`play` for each set of episodes. No core waits between the sets, which may have different policies.
+
+    A `kept` runner is the caller's to close, so that its environments can serve the next call too.
+    """
     env = agent.environment()
     tasks_by_set = [_as_tasks(episodes, env) for episodes in sets]
     samples = any(episodes.policy == "stochastic" for episodes in sets)
     here = using(workers=1, cluster=None) if env.stays_in_process else nullcontext()
-    with here, closing(runner_for(agent, policy_mode(samples))) as runner:
+    opened = nullcontext(kept) if kept else closing(runner_for(agent, policy_mode(samples)))
+    with here, opened as runner:
         results = run_tasks(
             runner,
             [task for tasks in tasks_by_set for task in tasks],

@@ -65,7 +65,8 @@ def blind(
         hidden = _conditions(features, experiment.groups)
         variables: dict[str, Any] = {}
         if stop_early:
-            played, baselines, error_rates = play_until_decided(experiment, starts, hidden)
+            with experiment.in_rounds() as rounds:
+                played, baselines, error_rates = play_until_decided(rounds, starts, hidden)
             variables["error_rate"] = "feature", error_rates
             starts = starts[: played["return"].shape[1]]
         else:

@@ -1,7 +1,8 @@
 """What the studies that blind an agent share: the checked agent, its features, and what it reads in their place."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,8 +16,8 @@ from rlshap.execution.seeds import EpisodeStream, episode_seeds
 from rlshap.faults.base import Condition, Fault, Injection
 from rlshap.faults.blinding import ConditionalDraw, Held
 from rlshap.phrases import listed
-from rlshap.rollouts.loop import Episodes, PolicyMode
-from rlshap.rollouts.play import play, play_together, policy_mode
+from rlshap.rollouts.loop import Episodes, PolicyMode, Runner
+from rlshap.rollouts.play import play, play_together, policy_mode, runner_for
 from rlshap.rollouts.recorder import steps_to_sample
 from rlshap.rollouts.steps import Data, agent_and_steps
 from rlshap.shapley.conditional import REMOVALS, Mixture, Removal
@@ -48,6 +49,7 @@ class Experiment:
     reference: np.ndarray
     options: BlindingOptions
     verdicts: list[Verdict]
+    runner: Runner | None = None
 
     @classmethod
     def set_up(cls, agent: Agent | UnboundAgent, reference: Data, options: BlindingOptions) -> Experiment:
@@ -69,6 +71,12 @@ class Experiment:
     @property
     def policy(self) -> PolicyMode:
         return policy_mode(self.options.stochastic)
+
+    @contextmanager
+    def in_rounds(self) -> Iterator[Experiment]:
+        """This experiment, with environments that are made once for all calls of `play_with_baselines`."""
+        with closing(runner_for(self.agent, self.policy)) as runner:
+            yield replace(self, runner=runner)
 
     def condition(self, hidden: np.ndarray) -> Condition:
         """The condition in which these features are blinded."""
@@ -107,7 +115,7 @@ class Experiment:
         conditions = tuple(condition for condition in map(self.condition, distinct) for _ in seeds)
         sets = [Episodes(np.tile(seeds, len(distinct)), conditions, self.policy)]
         sets += [Episodes(seeds, policy=policy) for policy in baselines]
-        played, *others = play_together(self.agent, sets, label)
+        played, *others = play_together(self.agent, sets, label, self.runner)
         by_condition = {key: values.reshape(len(distinct), -1)[which.ravel()] for key, values in played.items()}
         return by_condition, dict(zip(baselines, others, strict=True))
 
