@@ -258,3 +258,37 @@ garbage.collect_less_garbage()
 imports.import_for_good("colorsys")
 assert gc.get_freeze_count() > frozen and gc.isenabled()
 """)
+
+
+BEHIND_A_HEAD_START = """
+import os, pathlib, time, numpy as np
+from rlshap.execution import head_start, parallel, resources, workers
+from rlshap.runs.tasks import TaskStore
+resources._available_cores = lambda: 2
+workers.start_workers("os:getpid")
+store = TaskStore(pathlib.Path("tasks"))
+
+def wait_for(name):
+    deadline = time.monotonic() + 30
+    while not os.path.exists(name) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+def long_task(task):
+    pathlib.Path("begun").touch()
+    wait_for("released")
+    return dict()
+
+def where(task):
+    time.sleep(0.05)
+    return dict(process=np.array(os.getpid()))
+
+with head_start.head_start(lambda: parallel.run_tasks(long_task, [0], label="", identity=None), store):
+    wait_for("begun")
+    done = parallel.run_tasks(where, range(3), label="", identity=None, takes_part=True)
+    pathlib.Path("released").touch()
+print(all(result["process"] == os.getpid() for result in done))
+"""
+
+
+def test_no_task_waits_for_a_worker_that_is_busy_with_a_head_start(python, tmp_path):
+    assert python(BEHIND_A_HEAD_START, cwd=tmp_path) == "True\n"

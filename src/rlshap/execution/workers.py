@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import cloudpickle
@@ -93,9 +94,16 @@ def queue_for_workers[Key](packed: bytes, tasks: Mapping[Key, Any], cleanup: Exi
     def in_worker(task: Any) -> Arrays:
         return executor.submit(run_packed, packed, task, timeout, sys.path).result()
 
-    queue = ThreadPoolExecutor(pool.size)
-    cleanup.callback(queue.shutdown, wait=False, cancel_futures=True)
-    return {key: queue.submit(in_worker, task) for key, task in tasks.items()}
+    futures = {key: _queue(pool.size).submit(in_worker, task) for key, task in tasks.items()}
+    for future in futures.values():
+        cleanup.callback(future.cancel)
+    return futures
+
+
+@cache
+def _queue(n_workers: int) -> ThreadPoolExecutor:
+    """One queue serves all callers. With two, a task could count as begun while its worker is busy with another."""
+    return ThreadPoolExecutor(n_workers)
 
 
 def pack(work: object) -> bytes:
