@@ -9,7 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,12 +80,19 @@ def _fonts_without_layout_tables() -> Iterator[None]:
     """A PDF places each glyph itself. Yet matplotlib embeds a font's rules for that, in a sixth of a figure's time."""
     from fontTools import subset
 
-    usual = subset.Options
-    subset.Options = partial(usual, drop_tables=[*usual().drop_tables, *LAYOUT_TABLES])
+    load_whole_font = subset.load_font
+
+    def load_font(*arguments: Any, **options: Any) -> Any:
+        font = load_whole_font(*arguments, **options)
+        for table in set(LAYOUT_TABLES) & set(font.keys()):
+            del font[table]  # fontTools would parse a table even if it were told to drop it
+        return font
+
+    subset.load_font = load_font
     try:
         yield
     finally:
-        subset.Options = usual
+        subset.load_font = load_whole_font
 
 
 @dataclass(frozen=True)
