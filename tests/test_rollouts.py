@@ -292,3 +292,27 @@ print(all(result["process"] == os.getpid() for result in done))
 
 def test_no_task_waits_for_a_worker_that_is_busy_with_a_head_start(python, tmp_path):
     assert python(BEHIND_A_HEAD_START, cwd=tmp_path) == "True\n"
+
+
+IN_EARLY_WORKER = """
+import os
+from rlshap.execution import parallel, resources, workers
+resources._available_cores = lambda: {cores}
+workers.start_workers("os:getpid")
+parent = os.getpid()
+
+def where():
+    if os.getpid() == parent:
+        return "here"
+    {in_worker}
+    return "worker"
+
+print(parallel.in_early_worker(where)())
+"""
+
+
+@pytest.mark.parametrize(
+    ("cores", "in_worker", "place"), [(2, "pass", "worker"), (2, "os._exit(1)", "here"), (1, "pass", "here")]
+)
+def test_a_call_goes_to_the_early_worker_but_does_not_depend_on_it(python, cores, in_worker, place):
+    assert python(IN_EARLY_WORKER.format(cores=cores, in_worker=in_worker)).strip() == place

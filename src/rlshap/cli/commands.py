@@ -98,7 +98,7 @@ def _job(
 @grouped
 def demo(machine: Machine, out: Out = Path("runs/demo"), seed: Seed = 0) -> None:
     """Audit a small Hopper agent that ships with rlshap."""
-    machine.start_workers()
+    machine.start_workers(for_audit=True)
     from rlshap.jobs.demo import demo
 
     with rlshap.compute(**asdict(machine)):
@@ -158,7 +158,7 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Explain, then test the explanation in closed loop."""
-    machine.start_workers()
+    machine.start_workers(for_audit=True)
     settings = question.settings(blind_episodes=blind_episodes, share=share, max_steps=max_steps)
     depth = "deep" if deep else "audit"
     _job(

@@ -185,11 +185,11 @@ class Machine:
         float | None, Option(metavar="SECONDS", help="A simulator that is silent this long counts as hung [60].")
     ] = None
 
-    def start_workers(self) -> None:
+    def start_workers(self, *, for_audit: bool = False) -> None:
         """For a command that writes a report. The workers get ready while this process imports torch."""
         from rlshap.execution.imports import import_for_good
         from rlshap.execution.workers import start_workers
 
         with rlshap.compute(workers=self.workers):
-            start_workers("rlshap.jobs.warm_up:warm_up")
+            start_workers(f"rlshap.jobs.warm_up:{'warm_up_for_audit' if for_audit else 'warm_up'}")
         import_for_good("rlshap.jobs.runner")

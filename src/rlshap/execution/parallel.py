@@ -17,7 +17,7 @@ from rlshap.execution.head_start import FirstTasks, stop_if_looking_ahead, take_
 from rlshap.execution.imports import import_postponed, safe_child_processes
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import Arrays, resources
-from rlshap.execution.workers import executor_in_use, pack, pool, queue_for_workers, run_packed
+from rlshap.execution.workers import ahead_of_the_queue, executor_in_use, pack, pool, queue_for_workers, run_packed
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -83,6 +83,17 @@ def run_tasks[Task](
     return [results[index] for index in range(len(tasks))]
 
 
+def in_early_worker[Result](call: Callable[[], Result]) -> Callable[[], Result]:
+    """Begin `call` in a worker that shares the cores with this process, and return a function that gives its result.
+
+    If there is no such worker, or the call fails there, that function makes the call itself.
+    """
+    if not pool.leaves_one_core:
+        return call
+    future = ahead_of_the_queue(call)
+    return lambda: future.result() if future.exception() is None else call()
+
+
 def _awaited[Task](work: Callable[[Task], Arrays], tasks: Sequence[Task], begun: dict[int, Future[Arrays]]) -> Finished:
     """The tasks that had a head start. One that failed in its worker is done here, so that any error is raised here."""
     for index, future in begun.items():
@@ -96,8 +107,8 @@ def _on_this_machine[Task](
     workers_requested = resources().workers is not None
     may_use_workers = resources().cores > 1
     is_short = expected_seconds <= WORTH_STARTING_WORKERS if expected_seconds else len(pending) <= pool.size + 1
-    is_last_core = pool.size + 1 == resources().cores  # another worker would only repeat this process's imports
-    if (is_short or is_last_core) and len(pending) > 1 and pool.leaves_a_core and not workers_requested:
+    shares_work = pool.leaves_one_core or (is_short and pool.leaves_a_core)
+    if shares_work and len(pending) > 1 and not workers_requested:
         packed = None
         with suppress(RlshapError):
             packed = pack(work)

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -41,6 +41,11 @@ class _PoolState:
     def leaves_a_core(self) -> bool:
         """As the workers do that a command starts early."""
         return self.running and self.size < resources().cores
+
+    @property
+    def leaves_one_core(self) -> bool:
+        """Another worker would only repeat this process's imports, so this process shares the work instead."""
+        return self.running and self.size + 1 == resources().cores
 
 
 pool = _PoolState()
@@ -98,6 +103,12 @@ def queue_for_workers[Key](packed: bytes, tasks: Mapping[Key, Any], cleanup: Exi
     for future in futures.values():
         cleanup.callback(future.cancel)
     return futures
+
+
+def ahead_of_the_queue[Result](call: Callable[[], Result]) -> Future[Result]:
+    """Have the next running worker that is free make this call."""
+    with safe_child_processes():
+        return _executor(pool.size).submit(call)
 
 
 @cache

@@ -1,9 +1,7 @@
 """How much background is enough? This is Section 4 of the paper."""
 
 import itertools
-import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,11 +10,10 @@ import xarray as xr
 from rlshap.blocks import rows_by_block
 from rlshap.checks.gate import gate_for_play
 from rlshap.errors import RlshapError, check_choice, check_count
+from rlshap.execution import workers
 from rlshap.execution.imports import postpone_import
-from rlshap.execution.parallel import run_tasks
-from rlshap.execution.resources import Arrays, using
 from rlshap.execution.seeds import Stream, generator
-from rlshap.explanation.backgrounds import REDUCTIONS, Background, reduced
+from rlshap.explanation.backgrounds import REDUCTIONS, Background
 from rlshap.explanation.memory import MemoryOption
 from rlshap.explanation.question import Options, Question, pose
 from rlshap.explanation.targets import TargetName
@@ -25,16 +22,15 @@ from rlshap.rollouts.recording import record
 from rlshap.rollouts.steps import Data
 from rlshap.spaces.discrete import discrete_inputs
 from rlshap.spaces.groups import GroupsLike
-from rlshap.studies.policy.background_values import Cell, Values, explain_with_each, kernel_seconds, runs_on_any_core
+from rlshap.studies.policy.background_reductions import Cell, Reducer
+from rlshap.studies.policy.background_values import Explainer, Values, kernel_seconds, runs_on_any_core
 from rlshap.studies.protocol import PROTOCOLS, Protocol
 
 SIZES = (1, 5, 10, 20, 50, 100, 1000)
 SUFFICIENT = 0.5  # of the tolerance line; this is our reading of the paper's "substantially smaller"
 RESOLUTION = 0.2  # of the estimator's variance, which is itself estimated, so a smaller excess over it is lost
 GOAL = 0.01  # for the error that comes from having only these episodes
-# Unless the protocol is the paper's, the study's cost is bounded by these.
-MOST_POOL_ROWS = 10_000
-CLUSTERED_ROWS = 2000  # or three for each centre
+MOST_POOL_ROWS = 10_000  # unless the protocol is the paper's
 
 
 def check_settings(sizes: Sequence[int], repeats: int, protocol: str) -> None:
@@ -80,7 +76,8 @@ def background_study(
         subtracted, and errors below `resolution` are lost in its noise. docs/reference.md lists the rest.
     """
     check_settings(sizes, repeats, protocol)
-    postpone_import("sklearn.cluster")
+    if not workers.pool.leaves_one_core:  # or else a worker does the clustering
+        postpone_import("sklearn.cluster")
     sizes = sorted(set(map(int, sizes)))
     options = Options(seed, target, groups, ignore_checks, memory)
     question = pose(agent, states, states if background is None else background, options, n_states=n_states)
@@ -96,12 +93,15 @@ def background_study(
     if protocol != "paper":
         pools = [_thinned(pool, max(MOST_POOL_ROWS, 10 * sizes[-1]), seed) for pool in pools]
     cells = [Cell(*cell) for cell in itertools.product(range(len(REDUCTIONS)), sizes, range(repeats))]
-    reductions = _reduce_all(question, pools, cells, protocol)
-    smaller = {cell: Background(own["rows"], own["weights"]) for cell, own in zip(cells, reductions, strict=True)}
+    discrete = discrete_inputs(question.layout, pools[0]) & (protocol != "paper")
+    wait_for_reductions = Reducer(pools, discrete, question.seed, protocol).begin(cells)
     side_by_side = protocol != "paper" and runs_on_any_core(question)
-    of_pool, of_cell = explain_with_each(
-        question, pools, smaller, shares_states=protocol != "paper", side_by_side=side_by_side, rough=rough
-    )
+    explainer = Explainer.set_up(question, pools, rough=rough, side_by_side=side_by_side)
+    of_pool = explainer.with_pools(largest_size=sizes[-1])
+    seconds_of_kernel = kernel_seconds(question, pools[0], sizes, side_by_side=side_by_side)
+    reductions = wait_for_reductions()
+    smaller = {cell: Background(own["rows"], own["weights"]) for cell, own in zip(cells, reductions, strict=True)}
+    of_cell = explainer.with_reduced(smaller, shares_states=protocol != "paper")
 
     def reference(cell: Cell) -> Values:
         return of_cell[cell._replace(size=sizes[-1])] if protocol == "paper" else of_pool[cell.repeat]
@@ -115,7 +115,7 @@ def background_study(
         {
             "seconds": on_grid([of_cell[cell].seconds for cell in cells]),
             "reduction_seconds": on_grid([reduction["seconds"] for reduction in reductions]),
-            "kernel_seconds": ("size", kernel_seconds(question, pools[0], sizes, side_by_side=side_by_side)),
+            "kernel_seconds": ("size", seconds_of_kernel),
             "shap": (("size", "state", "feature", "output"), np.array(sampled_values, np.float32)),
             "observation": (("state", "feature"), question.readings()),
         },
@@ -158,24 +158,6 @@ def _thinned(pool: np.ndarray, most: int, seed: int) -> np.ndarray:
         return pool
     places = (np.arange(most) + generator(seed, Stream.BACKGROUND_STUDY).random(most)) / most
     return pool[(places * len(pool)).astype(int)]
-
-
-def _reduce_all(question: Question, pools: list[np.ndarray], cells: list[Cell], protocol: Protocol) -> list[Arrays]:
-    discrete = discrete_inputs(question.layout, pools[0]) & (protocol != "paper")
-    seed = question.seed
-
-    def reduce(cell: Cell) -> Arrays:
-        import sklearn.cluster  # noqa: F401 (so that the import is not timed)
-
-        start = time.thread_time()  # it keeps to one thread, and workers may be playing beside it
-        rng = np.random.default_rng([seed, *cell])
-        most_fitted = None if protocol == "paper" else max(CLUSTERED_ROWS, 3 * cell.size)
-        smaller = reduced(pools[cell.repeat], REDUCTIONS[cell.method], cell.size, discrete, rng, most_fitted)
-        return {"rows": smaller.rows, "weights": smaller.weights, "seconds": np.array(time.thread_time() - start)}
-
-    # On few rows, all clusterings together take less time than the workers' imports would.
-    with nullcontext() if protocol == "paper" else using(workers=1, cluster=None):
-        return run_tasks(reduce, cells, label="Clustering", identity=(pools, seed, protocol))
 
 
 def _errors_by_size(

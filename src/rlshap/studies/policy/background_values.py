@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from rlshap.explanation.engine import Batch, Problem, solve, solve_batch
 from rlshap.explanation.hardware import chosen_device
 from rlshap.explanation.question import Question
 from rlshap.runtime.modules import torch_threads
+from rlshap.studies.policy.background_reductions import Cell
 
 LEAST_TOLERANCE = 0.004
 STATES_PER_REPEAT = 10  # at least, where the repeats share the states out
@@ -29,14 +29,6 @@ POOL_FACTOR = 1.5  # with the rows of the largest size
 LEAST_RESOLVED_ROWS = 100
 MOST_POOL_TOLERANCE = 0.02  # which still shows whether the episodes' error is under 0.01
 MOST_TIMED_ROWS = 20
-
-
-class Cell(NamedTuple):
-    """One reduced background. `method` is an index into REDUCTIONS."""
-
-    method: int
-    size: int
-    repeat: int
 
 
 @dataclass(frozen=True)
@@ -66,46 +58,63 @@ def runs_on_any_core(question: Question) -> bool:
     return question.target.function.thread_safe and resources().cluster is None and chosen_device().type == "cpu"
 
 
-def explain_with_each(
-    question: Question,
-    pools: list[np.ndarray],
-    smaller: dict[Cell, Background],
-    *,
-    shares_states: bool,
-    side_by_side: bool,
-    rough: bool,
-) -> tuple[list[Values], dict[Cell, Values]]:
-    """The values with each whole pool, and with each reduced background.
+@dataclass(frozen=True)
+class Explainer:
+    """Explains the study's states with each background. `spread` is that of the values over the states.
 
-    With `shares_states`, the repeats share the states out among them. If `rough`, the precision follows the values'
-    spread.
+    If `rough`, the precision follows the measured spread. Jobs that run `side_by_side` take one thread each.
     """
-    everyone = np.arange(len(question.chosen))
-    wholes = [Background.uniform(pool) for pool in pools]
-    spread = SMALL_SPREAD
-    pool_tolerance = spread / np.sqrt(len(pools[0]))
-    if rough:
-        spread = _values(
-            question, wholes[0], everyone, ROUGH_TOLERANCE, Stream.WHOLE_POOL, len(pools)
-        ).spread_over_states()
-        resolved_rows = max(LEAST_RESOLVED_ROWS, *(cell.size for cell in smaller))
-        pool_tolerance = min(MOST_POOL_TOLERANCE, POOL_FACTOR * spread / np.sqrt(resolved_rows))
-    tasks = [
-        partial(_values, question, whole, everyone, pool_tolerance, Stream.WHOLE_POOL, repeat)
-        for repeat, whole in enumerate(wholes)
-    ]
-    n_own = min(len(everyone), max(STATES_PER_REPEAT, len(everyone) // len(pools)))
-    for cell, background in smaller.items():
-        states = everyone
-        tolerance = spread / np.sqrt(len(background.rows))
+
+    question: Question
+    pools: list[np.ndarray]
+    spread: float
+    rough: bool
+    side_by_side: bool
+
+    @classmethod
+    def set_up(cls, question: Question, pools: list[np.ndarray], *, rough: bool, side_by_side: bool) -> Explainer:
+        spread = SMALL_SPREAD
         if rough:
-            tolerance *= TOLERANCE_FACTORS[REDUCTIONS[cell.method]]
-        if shares_states and (cell.method or cell.repeat):  # the first samples keep all states, for their figure
-            states = np.roll(everyone, -cell.repeat * n_own)[:n_own]
-        tasks.append(partial(_values, question, background, states, tolerance, Stream.BACKGROUND_STUDY, *cell))
-    timed = _run_all(tasks, "Background study", side_by_side=side_by_side)
-    values = [replace(own, seconds=seconds * len(everyone) / len(own.states)) for own, seconds in timed]
-    return values[: len(pools)], dict(zip(smaller, values[len(pools) :], strict=True))
+            everyone = np.arange(len(question.chosen))
+            whole = Background.uniform(pools[0])
+            first_values = _values(question, whole, everyone, ROUGH_TOLERANCE, Stream.WHOLE_POOL, len(pools))
+            spread = first_values.spread_over_states()
+        return cls(question, pools, spread, rough, side_by_side)
+
+    @property
+    def everyone(self) -> np.ndarray:
+        return np.arange(len(self.question.chosen))
+
+    def with_pools(self, largest_size: int) -> list[Values]:
+        """The values with each whole pool, which must be precise enough to show the error of `largest_size` rows."""
+        tolerance = self.spread / np.sqrt(len(self.pools[0]))
+        if self.rough:
+            resolved_rows = max(LEAST_RESOLVED_ROWS, largest_size)
+            tolerance = min(MOST_POOL_TOLERANCE, POOL_FACTOR * self.spread / np.sqrt(resolved_rows))
+        tasks = [
+            partial(_values, self.question, whole, self.everyone, tolerance, Stream.WHOLE_POOL, repeat)
+            for repeat, whole in enumerate(map(Background.uniform, self.pools))
+        ]
+        return self._timed_values(tasks, "Whole backgrounds")
+
+    def with_reduced(self, smaller: dict[Cell, Background], *, shares_states: bool) -> dict[Cell, Values]:
+        """The values with each reduced background. With `shares_states`, the repeats share the states out."""
+        n_states = len(self.everyone)
+        n_own = min(n_states, max(STATES_PER_REPEAT, n_states // len(self.pools)))
+        tasks = []
+        for cell, background in smaller.items():
+            states = self.everyone
+            tolerance = self.spread / np.sqrt(len(background.rows))
+            if self.rough:
+                tolerance *= TOLERANCE_FACTORS[REDUCTIONS[cell.method]]
+            if shares_states and (cell.method or cell.repeat):  # the first samples keep all states, for their figure
+                states = np.roll(states, -cell.repeat * n_own)[:n_own]
+            tasks.append(partial(_values, self.question, background, states, tolerance, Stream.BACKGROUND_STUDY, *cell))
+        return dict(zip(smaller, self._timed_values(tasks, "Reduced backgrounds"), strict=True))
+
+    def _timed_values(self, tasks: list[partial[Values]], label: str) -> list[Values]:
+        timed = _run_all(tasks, label, side_by_side=self.side_by_side)
+        return [replace(own, seconds=seconds * len(self.everyone) / len(own.states)) for own, seconds in timed]
 
 
 def kernel_seconds(question: Question, pool: np.ndarray, sizes: list[int], *, side_by_side: bool) -> np.ndarray:
