@@ -34,7 +34,8 @@ from rlshap.plots.theme import (
 )
 
 MOST_POINTS = 1000
-DOTS: dict[str, Any] = {"s": 5, "linewidths": 0, "rasterized": True}
+# At this size an octagon looks round, and is drawn much faster than a circle.
+DOTS: dict[str, Any] = {"marker": "8", "s": 5, "linewidths": 0, "rasterized": True}
 
 
 def _thinned(explanation: xr.Dataset) -> xr.Dataset:
