@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -81,9 +82,10 @@ def _load(
 def _job(
     source: Source, logs: Logs, background: Path | None, machine: Machine, dry_run: bool, **request_fields: Any
 ) -> Run | None:
+    from rlshap.execution.stand_in import stand_in
     from rlshap.jobs.runner import Request, forecast, run_job
 
-    with rlshap.compute(**asdict(machine)):
+    with rlshap.compute(**asdict(machine)), closing(stand_in):
         agent, log, pool = _load(source, logs, background)
         request = Request(agent, data=log, background=pool, **request_fields)
         if dry_run:
@@ -98,7 +100,7 @@ def _job(
 @grouped
 def demo(machine: Machine, out: Out = Path("runs/demo"), seed: Seed = 0) -> None:
     """Audit a small Hopper agent that ships with rlshap."""
-    machine.start_workers(for_audit=True)
+    machine.start_workers("audit")
     from rlshap.jobs.demo import demo
 
     with rlshap.compute(**asdict(machine)):
@@ -130,7 +132,7 @@ def explain(
     dry_run: DryRun = False,
 ) -> None:
     """Compute Shapley values and rank the features."""
-    machine.start_workers()
+    machine.start_workers("explain")
     _job(source, logs, background, machine, dry_run, out=out, settings=question.settings(), depth="explain")
 
 
@@ -158,7 +160,7 @@ def audit(
     dry_run: DryRun = False,
 ) -> None:
     """Explain, then test the explanation in closed loop."""
-    machine.start_workers(for_audit=True)
+    machine.start_workers("audit")
     settings = question.settings(blind_episodes=blind_episodes, share=share, max_steps=max_steps)
     depth = "deep" if deep else "audit"
     _job(

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -185,11 +185,15 @@ class Machine:
         float | None, Option(metavar="SECONDS", help="A simulator that is silent this long counts as hung [60].")
     ] = None
 
-    def start_workers(self, *, for_audit: bool = False) -> None:
+    def start_workers(self, depth: Literal["explain", "audit"] | None = None) -> None:
         """For a command that writes a report. The workers get ready while this process imports torch."""
         from rlshap.execution.imports import import_for_good
-        from rlshap.execution.workers import start_workers
+        from rlshap.execution.stand_in import stand_in
+        from rlshap.execution.workers import MOST_EARLY_WORKERS, start_workers
 
+        preparation = "warm_up_for_audit" if depth == "audit" else "warm_up"
         with rlshap.compute(workers=self.workers):
-            start_workers(f"rlshap.jobs.warm_up:{'warm_up_for_audit' if for_audit else 'warm_up'}")
+            preparations = start_workers(f"rlshap.jobs.warm_up:{preparation}")
+        if depth == "explain" and 0 < len(preparations) < MOST_EARLY_WORKERS:  # or the workers draw all its figures
+            stand_in.start_after(preparations[-1], "rlshap.report.figures:rehearse")
         import_for_good("rlshap.jobs.runner")

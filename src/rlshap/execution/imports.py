@@ -46,8 +46,9 @@ def import_object(path: str, *, local: bool) -> Any:
 
 
 def import_for_good(module: str) -> None:
-    with lasting_objects():
-        importlib.import_module(module)
+    if module not in sys.modules:
+        with lasting_objects():
+            importlib.import_module(module)
 
 
 def postpone_import(*modules: str) -> None:

@@ -51,18 +51,19 @@ class _PoolState:
 pool = _PoolState()
 
 
-def start_workers(preparation: str) -> None:
+def start_workers(preparation: str) -> list[Future[None]]:
     """Start workers on the idle cores, while this process imports. Each calls `preparation`, as module:function."""
     n_workers = min(resources().cores - 1, MOST_EARLY_WORKERS)
-    if n_workers and not pool.running:
-        with safe_child_processes():
-            executor = _executor(n_workers)
-            for _ in range(n_workers):
-                executor.submit(_prepare, preparation)
-        pool.last_used = time.monotonic()
+    if not n_workers or pool.running:
+        return []
+    with safe_child_processes():
+        executor = _executor(n_workers)
+        preparations = [executor.submit(prepare, preparation) for _ in range(n_workers)]
+    pool.last_used = time.monotonic()
+    return preparations
 
 
-def _prepare(preparation: str) -> None:
+def prepare(preparation: str) -> None:
     with lasting_objects():
         pkgutil.resolve_name(preparation)()
 
@@ -73,7 +74,7 @@ def _executor(n_workers: int) -> Any:
     )  # no task is lost
     pool.size = n_workers
     return loky.get_reusable_executor(
-        n_workers, timeout=IDLE_SECONDS, initializer=_start_worker, initargs=(os.getcwd(),), env=WORKER_ENVIRONMENT
+        n_workers, timeout=IDLE_SECONDS, initializer=set_up_worker, initargs=(os.getcwd(),), env=WORKER_ENVIRONMENT
     )
 
 
@@ -127,7 +128,7 @@ def pack(work: object) -> bytes:
         ) from error
 
 
-def _start_worker(folder: str) -> None:
+def set_up_worker(folder: str) -> None:
     """Leave Ctrl-C to the parent process, and exit if the parent is killed.
 
     `folder` is not read. When it changes, loky starts new workers, which inherit the parent's working folder.

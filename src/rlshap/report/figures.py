@@ -19,9 +19,10 @@ from PIL import Image
 
 from rlshap import plots
 from rlshap.errors import RlshapError, RlshapWarning
-from rlshap.execution.imports import postpone_import
+from rlshap.execution.imports import import_for_good
 from rlshap.execution.parallel import run_tasks
 from rlshap.execution.resources import Arrays, resources, using
+from rlshap.execution.stand_in import stand_in
 from rlshap.execution.workers import pool
 from rlshap.report.parts import Exhibit
 from rlshap.runs.files import replacing, write_bytes, write_csv
@@ -164,14 +165,24 @@ def _with_palette(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
+def _save_here(drawing: Drawing) -> Arrays:
+    for module in ("rlshap.plots.theme", "fontTools.subset"):
+        import_for_good(module)
+    return drawing.save()
+
+
+def _save_anywhere(drawing: Drawing) -> Arrays:
+    return stand_in.result_of(Drawing.save, drawing) or _save_here(drawing)
+
+
 def save_exhibits(exhibits: list[Exhibit], folder: Path, *, use_workers: bool) -> dict[str, Picture]:
     slow_first = sorted(exhibits, key=lambda exhibit: not exhibit.is_slow)
     drawings = [Drawing(exhibit, folder.absolute() / exhibit.name) for exhibit in slow_first]
     workers = resources().workers if use_workers and (len(drawings) > FEW or pool.running) else 1
     with using(cluster=None, store=None, workers=workers):  # a cluster's workers could not write to this folder
-        postpone_import("rlshap.plots.theme", "fontTools.subset")
         seconds = SECONDS_PER_FIGURE * len(drawings)
+        save = _save_anywhere if use_workers else _save_here
         saved = run_tasks(
-            Drawing.save, drawings, label="Drawing figures", identity=None, expected_seconds=seconds, takes_part=True
+            save, drawings, label="Drawing figures", identity=None, expected_seconds=seconds, takes_part=True
         )
     return {drawing.exhibit.name: drawing.picture(result) for drawing, result in zip(drawings, saved, strict=True)}
