@@ -64,7 +64,7 @@ def audit(scratch):
     """The versions play other seeds, which can turn a close verdict. So today's blinding also replays the old ones."""
     for algorithm in ("tqc", "ppo"):
         source = folder(algorithm, "HalfCheetah")
-        old, new = map(rlshap.open_run, in_turns(scratch, "audit", source, rounds=5))
+        old, new = map(rlshap.open_run, in_turns(scratch, "audit", source, rounds=7))
         seeds = old.blinding["seed"].values.tolist()
         replayed = rlshap.blind(rlshap.load_agent(source), reference=old.episodes, seeds=seeds, stop_early=True)
         before = verdicts(old, old.blinding)
