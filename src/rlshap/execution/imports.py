@@ -46,9 +46,8 @@ def import_object(path: str, *, local: bool) -> Any:
 
 
 def import_for_good(module: str) -> None:
-    if module not in sys.modules:
-        with lasting_objects():
-            importlib.import_module(module)
+    with lasting_objects():
+        importlib.import_module(module)
 
 
 def postpone_import(*modules: str) -> None:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -165,9 +166,15 @@ def _with_palette(image: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def _save_here(drawing: Drawing) -> Arrays:
+@cache
+def _import_for_drawing() -> None:
+    """Only once, because `import_for_good` would also keep the remains of earlier figures for good."""
     for module in ("rlshap.plots.theme", "fontTools.subset"):
         import_for_good(module)
+
+
+def _save_here(drawing: Drawing) -> Arrays:
+    _import_for_drawing()
     return drawing.save()
 
 
