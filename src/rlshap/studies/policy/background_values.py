@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from rlshap.checks.policy import mixed_rows
 from rlshap.execution.progress import bar
 from rlshap.execution.resources import resources, thread_map, using
 from rlshap.execution.seeds import Stream
@@ -29,6 +30,8 @@ POOL_FACTOR = 1.5  # with the rows of the largest size
 LEAST_RESOLVED_ROWS = 100
 MOST_POOL_TOLERANCE = 0.02  # which still shows whether the episodes' error is under 0.01
 MOST_TIMED_ROWS = 20
+ROUNDING_PROBES = 2048
+MOST_ROUNDING_ERROR = 0.01  # of one output, in standard deviations; that of a Shapley value is several times smaller
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class Explainer:
     @classmethod
     def set_up(cls, question: Question, pools: list[np.ndarray], *, rough: bool, side_by_side: bool) -> Explainer:
         spread = SMALL_SPREAD
+        if rough and side_by_side:
+            question = _with_fewer_bits(question, pools[0])
         if rough:
             everyone = np.arange(len(question.chosen))
             whole = Background.uniform(pools[0])
@@ -115,6 +120,24 @@ class Explainer:
     def _timed_values(self, tasks: list[partial[Values]], label: str) -> list[Values]:
         timed = _run_all(tasks, label, side_by_side=self.side_by_side)
         return [replace(own, seconds=seconds * len(self.everyone) / len(own.states)) for own, seconds in timed]
+
+
+def _with_fewer_bits(question: Question, pool: np.ndarray) -> Question:
+    """The question of a network that multiplies in bfloat16, if that hardly changes its outputs.
+
+    No single job of the study would repay building that network. But all can share one, and since they are only
+    compared with each other, most of its error cancels.
+    """
+    function = question.target.function
+    faster = function.rounded(question.states)
+    if faster is None:
+        return question
+    rng = np.random.default_rng(question.seed)
+    rows = mixed_rows(question.states, pool, question.groups.feature_of_input, rng, ROUNDING_PROBES)
+    errors = (faster.in_batches(rows) - function.in_batches(rows)) / question.unit
+    if not np.sqrt(np.mean(errors**2)) <= MOST_ROUNDING_ERROR:
+        return question
+    return replace(question, target=replace(question.target, function=faster))
 
 
 def kernel_seconds(question: Question, pool: np.ndarray, sizes: list[int], *, side_by_side: bool) -> np.ndarray:
